@@ -1,0 +1,1 @@
+"""Logs in, datasets, and the batches that models read."""

@@ -1,0 +1,86 @@
+"""An encoded log as plain arrays, whether memory-mapped from a dataset or made for one request.
+
+Every id and code is a small integer, and 0 always means unknown or missing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+SECOND = 1_000_000_000  # times are int64 nanoseconds since the epoch
+NEGATIVE, POSITIVE = 1, 2  # the codes of a label column
+COMPLETION = "completion"  # the column of play_time / duration
+COMPLETION_LEVELS = 20  # its code is 1 + min(floor(ratio * levels), levels - 1)
+
+
+def offsets_of(lengths: Array) -> Array:
+    """[n] lengths to [n + 1] offsets."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """`arange(start, start + length)` for each pair, joined."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+@dataclass(frozen=True)
+class Bags:
+    """A feature of each item or user: none, one or several distinct codes, none of them 0."""
+
+    offsets: Array  # [n + 1] int64
+    values: Array  # [offsets[-1]] int32
+
+    @classmethod
+    def of(cls, codes: Array) -> "Bags":
+        """A bag of one for each code, and an empty bag for each 0."""
+        known = codes != 0
+        return cls(offsets_of(known), codes[known].astype(np.int32))
+
+    def take(self, ids: Array) -> "Bags":
+        starts = self.offsets[ids]
+        lengths = self.offsets[ids + 1] - starts
+        return Bags(offsets_of(lengths), self.values[ranges(starts, lengths)])
+
+
+@dataclass(frozen=True)
+class Histories:
+    """Every user's events, once, ordered by user and then by `time`.
+
+    A *position* is an index into these columns. Events of one user and time stand in a canonical
+    order that does not depend on the files' order (under leave-one-out: in the files' order).
+    """
+
+    offsets: Array  # [users + 1] int64: user u owns positions offsets[u]:offsets[u + 1]
+    item: Array  # [events] int32
+    time: Array  # [events] int64: when it joined the history; its `outcome_time` if that is later
+    codes: Mapping[str, Array] = field(default_factory=dict)  # column -> [events] integers
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What is known of items and users apart from their events. Row 0 has only empty bags."""
+
+    items: Mapping[str, Bags]  # `author_id` and `category` if there are any, and profile features
+    users: Mapping[str, Bags]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The sizes and roles that a model is built from. Each size counts the unknown code 0."""
+
+    users: int
+    items: int
+    item_features: dict[str, int]  # the keys of `Catalog.items`
+    user_features: dict[str, int]  # the keys of `Catalog.users`
+    event_features: dict[str, int]  # the keys of `Histories.codes`
+    labels: tuple[str, ...]  # the event features to predict, the main one first; maybe none
+    outcomes: tuple[str, ...]  # event features that by their role are known only afterwards
+    context: tuple[str, ...]  # event features that by their role are known at the request
