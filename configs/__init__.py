@@ -1,0 +1,1 @@
+"""The presets: one YAML file a method. Installed as `recsys.configs`."""

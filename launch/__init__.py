@@ -1,0 +1,1 @@
+"""TorchX components and scheduler settings. Installed as `recsys.launch`."""
