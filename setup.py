@@ -1,8 +1,17 @@
-"""What pyproject.toml cannot say: packages that are found, plus two that are mapped."""
+"""What pyproject.toml cannot say: packages that are found, two that are mapped, and the stub."""
 
-from setuptools import find_namespace_packages, setup
+from setuptools import Extension, find_namespace_packages, setup
 
 MAPPED = {"recsys.configs": "configs", "recsys.launch": "launch"}
+
+# Optional: only a machine with CUDA wheels and no driver needs it (see recsys/stack.py).
+NVML_STUB = Extension(
+    "recsys._nvml_stub",
+    sources=["recsys/nvml_stub.c"],
+    extra_link_args=["-Wl,-soname,libnvidia-ml.so.1"],
+    optional=True,
+    py_limited_api=True,
+)
 
 setup(
     packages=[
@@ -10,4 +19,6 @@ setup(
         *MAPPED,
     ],
     package_dir=MAPPED,
+    ext_modules=[NVML_STUB],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )
