@@ -15,7 +15,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml setup.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile $(TORCH) $(TORCHREC) --editable '.[dev]'
+	$(BIN)/pip install --quiet $(TORCH) $(TORCHREC) --editable '.[dev]'
 	touch $@
 
 demo: install
