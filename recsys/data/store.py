@@ -5,12 +5,10 @@ Every id and code is a small integer, and 0 always means unknown or missing.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from recsys.ops import Array as Array
 
 SECOND = 1_000_000_000  # times are int64 nanoseconds since the epoch
 NEGATIVE, POSITIVE = 1, 2  # the codes of a label column

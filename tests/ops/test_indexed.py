@@ -1,0 +1,39 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recsys.ops.indexed import dot, gather, masked_softmax, pool
+
+
+def attend(queries, table, index):
+    weights = masked_softmax(dot(queries, table, index), (index >= 0)[:, None])
+    return pool(weights, table, index) + gather(table, index).sum(1, keepdim=True)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    rows=st.integers(1, 9),
+    heads=st.integers(1, 5),
+    count=st.integers(1, 40),
+    width=st.sampled_from([4, 16, 52, 64]),
+)
+def test_compiled_equals_torch_in_outputs_and_gradients(in_place, rows, heads, count, width):
+    torch.manual_seed(0)
+    inputs = torch.randn(rows, heads, width) / 4, torch.randn(11, width)
+    index, upstream = torch.randint(-1, 11, (rows, count)), torch.randn(rows, heads, width)
+    results = []
+    for dtype in (torch.float32, torch.float64):
+        queries, table = (tensor.to(dtype, copy=True).requires_grad_() for tensor in inputs)
+        if in_place:
+            table.grad = torch.ones_like(table)
+        out = attend(queries, table, index)
+        out.backward(upstream.to(dtype))
+        results.append([out.double(), queries.grad.double(), table.grad.double()])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_nothing_to_attend_gives_zero():
+    out = attend(torch.randn(1, 2, 16), torch.randn(3, 16), torch.full((1, 4), -1))
+    assert out.count_nonzero() == 0

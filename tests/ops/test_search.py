@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recsys.ops.search import Bias, top_k
+
+
+def by_definition(queries, keys, slots, start, stop, k, bias):
+    found = []
+    for r, (low, high) in enumerate(zip(start.tolist(), stop.tolist(), strict=True)):
+        scores = keys[slots[low:high]] @ queries[r].T
+        if bias is not None:
+            age = bias.now[r] - bias.times[low:high]
+            scores += bias.by_age[(age[:, None] >= bias.edges).sum(1)]
+            scores += bias.by_outcome[bias.outcomes[low:high]] + bias.by_event[low:high, None]
+        rankings = [
+            sorted(range(low, high), key=lambda j, s=s, low=low: (s[j - low], j), reverse=True)
+            for s in scores.T.tolist()
+        ]
+        turns = [j for place in zip(*rankings, strict=True) for j in place]
+        found.append(sorted(list(dict.fromkeys(turns))[:k]))
+    return found
+
+
+def problem(seed, events, heads, items, biased, dtype):
+    """Small whole numbers: every sum is exact, and ties are everywhere."""
+    rng = np.random.default_rng(seed)
+
+    def whole(*shape):
+        return torch.tensor(rng.integers(-4, 5, shape), dtype=dtype)
+
+    start, stop = torch.tensor(np.sort(rng.integers(0, events + 1, (2, 9)), axis=0))
+    start[0], stop[0] = 0, events
+    times = torch.tensor(np.sort(rng.integers(0, 500, events)))
+    bias = Bias(
+        now=times[(stop - 1).clamp(min=0)] + torch.tensor(rng.integers(0, 9, 9)),
+        times=times,
+        edges=2 ** torch.arange(8),
+        by_age=whole(9, heads),
+        outcomes=torch.tensor(rng.integers(0, 3, events)),
+        by_outcome=whole(3, heads),
+        by_event=whole(events),
+    )
+    slots = torch.tensor(rng.integers(0, items, events))
+    return (whole(9, heads, 12), whole(items, 12), slots, start, stop), bias if biased else None
+
+
+def chosen(found):
+    return [sorted(row[row >= 0].tolist()) for row in found]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["compiled", "torch"])
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 1000),
+    events=st.integers(1, 700),
+    heads=st.sampled_from([1, 3, 4, 16, 17]),
+    items=st.sampled_from([1, 3, 500]),
+    k=st.sampled_from([1, 7, 50]),
+    biased=st.booleans(),
+)
+def test_top_k_follows_its_definition(dtype, seed, events, heads, items, k, biased):
+    scan, bias = problem(seed, events, heads, items, biased, dtype)
+    assert chosen(top_k(*scan, k, bias)) == by_definition(*scan, k, bias)
+
+
+def test_windows_longer_than_a_chunk():
+    scan, bias = problem(0, 25_000, 2, 5000, True, torch.float32)
+    assert chosen(top_k(*scan, 100, bias)) == by_definition(*scan, 100, bias)
+
+
+def test_a_short_window_beside_a_long_one_yields_only_its_own_events():
+    keys, slots = torch.ones(1, 8), torch.zeros(10_003, dtype=torch.int32)
+    start, stop = torch.tensor([0, 3]), torch.tensor([3, 10_003])
+    found = top_k(-torch.ones(2, 1, 8), keys, slots, start, stop, 50)
+    assert chosen(found) == [[0, 1, 2], list(range(9953, 10_003))]
