@@ -1,0 +1,191 @@
+"""The one typed batch, and how it is built from rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsys import stack
+from recsys.data.inputs import Feature, Inputs
+from recsys.data.rows import Rows
+from recsys.data.sources import Learned, Spans, Vectors
+from recsys.data.store import POSITIVE, Array, Bags, Catalog, Histories
+
+stack.load()
+
+from torchrec import KeyedJaggedTensor  # noqa: E402
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A *slot* is an index into the batch's distinct items, each of which is looked up once."""
+
+    item_ids: Array  # [U] ascending; stays on the host
+    items: KeyedJaggedTensor  # a bag for each distinct item and part of an item's vector
+    profile: KeyedJaggedTensor  # a bag for each row and user, candidate or context feature
+    # A key for each source and a list for each history, which its rows share.
+    slots: KeyedJaggedTensor  # int32
+    times: KeyedJaggedTensor  # int64
+    outcomes: KeyedJaggedTensor  # int32 rows of `outcome_codes`
+    windows: dict[str, Tensor]  # source -> [2, R]: each row's start and stop in its values
+    sizes: dict[str, Tensor]  # source -> [N], where its entries are clusters
+    outcome_codes: Tensor  # [O, outcome columns] the distinct outcomes
+    candidate: Tensor  # [R] slots
+    shared: Tensor  # [M] slots of the items that every row is scored against
+    now: Tensor  # [R] int64
+    seen: Tensor  # [R] how many events precede the row
+    noise: Tensor  # [R] int64
+    labels: Tensor  # [R, labels] 0, 1, or NaN where there is none
+
+    def __len__(self) -> int:
+        return len(self.now)
+
+    def to(self, device: torch.device) -> "Batch":
+        def move(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: move(tensor) for key, tensor in value.items()}
+            return value if isinstance(value, np.ndarray) else value.to(device, non_blocking=True)
+
+        return replace(self, **{f.name: move(getattr(self, f.name)) for f in fields(self)})
+
+
+class Batcher:
+    """Reads rows' histories into batches. It holds the sources' indexes over one set of histories."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        histories: Histories,
+        catalog: Catalog,
+        learned: Mapping[str, Learned] | None = None,
+    ) -> None:
+        self.inputs, self.catalog = inputs, catalog
+        codes = {feature.column: histories.codes[feature.column] for feature in inputs.outcomes}
+        self.histories = replace(histories, codes=codes)  # as the sources see them
+        self._kept = None
+        if inputs.positive_only:
+            self._kept = kept = np.flatnonzero(histories.codes[inputs.labels[0]] == POSITIVE)
+            self.histories = Histories(
+                kept.searchsorted(histories.offsets),
+                histories.item[kept],
+                histories.time[kept],
+                {name: column[kept] for name, column in codes.items()},
+            )
+        self.learned: dict[str, Learned] = {}
+        self._readers: dict[str, Any] = {}
+        self.adopt(learned or {})
+
+    def learn(self, vectors: Vectors, part: int = 0, parts: int = 1) -> dict[str, Learned]:
+        """One part of what each source learns from the embeddings; see `Source.learn`."""
+        by_key = {s.key: s.learn(self.histories, vectors, part, parts) for s in self.inputs.sources}
+        return {key: learned for key, learned in by_key.items() if learned}
+
+    def adopt(self, learned: Mapping[str, Learned]) -> None:
+        """Read with what the sources have learned from now on."""
+        self.learned.update(learned)
+        self._readers = {key: read for key, read in self._readers.items() if key not in learned}
+
+    def cost(self, lengths: Array) -> Array:
+        """About how many entries the towers read for rows with histories of these lengths."""
+        return sum((source.cost(lengths) for source in self.inputs.sources), np.zeros_like(lengths))
+
+    def item_bags(self, item_ids: Array) -> KeyedJaggedTensor:
+        return _bags({f.key: self._item_feature(f, item_ids) for f in self.inputs.item_parts})
+
+    def __call__(self, rows: Rows) -> Batch:
+        if self._kept is not None:
+            rows = replace(rows, cut=self._kept.searchsorted(rows.cut))
+        spans = dict(self._read(rows))
+        item_ids, (candidate, shared, *slots) = distinct(
+            [rows.item, rows.shared, *(span.item for span in spans.values())], self.inputs.items
+        )
+        outcome_codes, outcomes = self._outcomes(list(spans.values()))
+        lengths = [span.lengths for span in spans.values()]
+        labels = np.zeros((len(rows), len(self.inputs.labels)), np.float32)
+        for i, name in enumerate(self.inputs.labels):
+            labels[:, i] = np.float32([np.nan, 0, 1])[rows.codes.get(name, 0)]
+        return Batch(
+            item_ids=item_ids,
+            items=self.item_bags(item_ids),
+            profile=_bags({f.key: self._row_feature(f, rows) for f in self.inputs.profile}),
+            slots=_jagged(list(spans), slots, lengths),
+            times=_jagged(list(spans), [span.time for span in spans.values()], lengths),
+            outcomes=_jagged(list(spans), outcomes, lengths),
+            windows={key: torch.tensor(np.stack([s.start, s.stop])) for key, s in spans.items()},
+            sizes={key: torch.tensor(s.size) for key, s in spans.items() if s.size is not None},
+            outcome_codes=torch.from_numpy(outcome_codes),
+            candidate=torch.from_numpy(candidate).long(),
+            shared=torch.from_numpy(shared).long(),
+            now=torch.tensor(rows.time),
+            seen=torch.from_numpy(rows.cut - self.histories.offsets[rows.user]),
+            noise=torch.tensor(rows.noise),
+            labels=torch.from_numpy(labels),
+        )
+
+    def _read(self, rows: Rows) -> Iterator[tuple[str, Spans]]:
+        for source in self.inputs.sources:
+            if source.key not in self._readers:
+                learned = self.learned.get(source.key, {})
+                self._readers[source.key] = source.open(self.histories, self.catalog, learned)
+            yield source.key, self._readers[source.key](rows)
+
+    def _outcomes(self, spans: list[Spans]) -> tuple[Array, list[Array]]:
+        """The distinct combinations [O, columns] of outcome codes, and each event's row there."""
+        table = np.zeros((1, 0), np.int64)
+        rows = [np.zeros(len(span.item), np.int32) for span in spans]
+        for feature in self.inputs.outcomes if sum(map(len, rows)) else ():
+            combined = [
+                row * np.int64(feature.size) + span.codes[feature.column]
+                if table.size
+                else span.codes[feature.column]
+                for row, span in zip(rows, spans, strict=True)
+            ]
+            values, rows = distinct(combined, len(table) * feature.size)
+            table = np.column_stack([table[values // feature.size], values % feature.size])
+        return table if table.size else np.zeros((1, len(self.inputs.outcomes)), np.int64), rows
+
+    def _item_feature(self, feature: Feature, ids: Array) -> Bags:
+        if feature.column == "item_id":
+            return Bags.of(ids)
+        return self.catalog.items[feature.column].take(ids)
+
+    def _row_feature(self, feature: Feature, rows: Rows) -> Bags:
+        if feature.owner == "item":
+            return self._item_feature(feature, rows.item)
+        if feature.owner == "event":
+            return Bags.of(rows.codes.get(feature.column, np.zeros(len(rows), np.int32)))
+        if feature.column == "user_id":
+            return Bags.of(rows.user_id)
+        return self.catalog.users[feature.column].take(rows.user_id)
+
+
+def distinct(arrays: Sequence[Array], bound: int) -> tuple[Array, list[Array]]:
+    """The ascending distinct values of arrays of integers below `bound`, and each one's place."""
+    if bound > 32 * sum(map(len, arrays)):  # sorting is then cheaper than a table of all values
+        values, places = np.unique(np.concatenate(arrays), return_inverse=True)
+        ends = np.cumsum([len(array) for array in arrays[:-1]], dtype=np.int64)
+        return values.astype(np.int64), np.split(places.astype(np.int32), ends)
+    present = np.zeros(bound, bool)
+    for array in arrays:
+        present[array] = True
+    values, place = np.flatnonzero(present), np.empty(bound, np.int32)
+    place[values] = np.arange(len(values), dtype=np.int32)
+    return values, [place.take(array) for array in arrays]
+
+
+def _bags(by_key: Mapping[str, Bags]) -> KeyedJaggedTensor:
+    values = [bags.values.astype(np.int64) for bags in by_key.values()]
+    return _jagged(list(by_key), values, [np.diff(bags.offsets) for bags in by_key.values()])
+
+
+def _jagged(keys: list[str], values: list[Array], lengths: list[Array]) -> KeyedJaggedTensor:
+    nothing = [np.zeros(0, np.int64)]
+    return KeyedJaggedTensor(
+        keys=keys,
+        values=torch.from_numpy(np.concatenate(values or nothing)),
+        lengths=torch.from_numpy(np.concatenate(lengths or nothing)),
+        length_per_key=[len(part) for part in values],
+    )

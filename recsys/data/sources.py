@@ -1,0 +1,98 @@
+"""Sources: which of a user's events a tower wants in the batch. They run on the host."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from recsys.data.rows import Rows
+from recsys.data.store import Array, Catalog, Histories, offsets_of, ranges
+
+Learned = Mapping[str, Array]
+Vectors = Callable[[Array], Array]  # [n] item ids -> [n, D] float32, as the model has them now
+
+
+@dataclass(frozen=True)
+class Spans:
+    """A span of events for each group of rows, joined, and each row's window into them.
+
+    Times ascend within a window, and along windows that overlap.
+    """
+
+    item: Array  # [N]
+    time: Array  # [N] int64
+    codes: Mapping[str, Array]  # event column -> [N]
+    lengths: Array  # [G]
+    start: Array  # [R] int64
+    stop: Array  # [R] int64
+    size: Array | None = None  # [N] how many events each entry stands for, if not one
+
+    @classmethod
+    def at(
+        cls, histories: Histories, positions: Array, lengths: Array, start: Array, stop: Array
+    ) -> "Spans":
+        codes = {name: column.take(positions) for name, column in histories.codes.items()}
+        item, time = histories.item.take(positions), histories.time.take(positions)
+        return cls(item, time, codes, lengths, start, stop)
+
+
+Reader = Callable[[Rows], Spans]
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """A hashable description. Towers that ask for equal sources share one sequence."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Its key in the batch's KeyedJaggedTensors."""
+
+    @abstractmethod
+    def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
+        """Build whatever index it needs. No row may be given an event at or after its cut."""
+
+    @abstractmethod
+    def cost(self, lengths: Array) -> Array:
+        """About how many entries it gives rows with histories of these lengths."""
+
+    def learn(self, histories: Histories, vectors: Vectors, part: int, parts: int) -> Learned:
+        """One part of what `open` needs to know from the embeddings; most sources need nothing.
+
+        The parts' arrays are concatenated in order. `vectors` may be a collective call: every
+        part must call it equally often.
+        """
+        return {}
+
+
+@dataclass(frozen=True)
+class Recent(Source):
+    """The last `length` events. Rows of a group share the union of their windows."""
+
+    name: str
+    length: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}_{self.length}"
+
+    def cost(self, lengths: Array) -> Array:
+        return np.minimum(lengths, self.length)
+
+    def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
+        def read(rows: Rows) -> Spans:
+            oldest = np.maximum(histories.offsets[rows.user], rows.cut - self.length)
+            # Rows far apart (sparse labels, late outcomes) must not drag in all that lies between.
+            apart = np.ones(len(rows), bool)
+            apart[1:] = (oldest[1:] > rows.cut[:-1]) | (rows.cut[1:] < oldest[:-1])
+            apart[rows.groups[:-1]] = True
+            firsts, piece = np.flatnonzero(apart), np.cumsum(apart) - 1
+            low = np.minimum.reduceat(oldest, firsts)
+            lengths = np.maximum.reduceat(rows.cut, firsts) - low
+            shift = (offsets_of(lengths)[:-1] - low)[piece]
+            by_group = np.add.reduceat(lengths, piece[rows.groups[:-1]])
+            positions = ranges(low, lengths)
+            return Spans.at(histories, positions, by_group, oldest + shift, rows.cut + shift)
+
+        return read
