@@ -1,0 +1,117 @@
+"""What a tower is given: the batch, embedded."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from recsys.data.batch import Batch
+from recsys.data.inputs import AGE_BUCKETS
+from recsys.data.sources import Source
+from recsys.data.store import SECOND
+from recsys.ops.indexed import gather, pool
+from recsys.ops.search import window_positions
+
+AGE_EDGES = (2 ** torch.arange(1, AGE_BUCKETS) - 1) * SECOND  # [B - 1]
+
+
+@dataclass(frozen=True)
+class Context:
+    batch: Batch
+    items: Tensor  # [U, D] item, author and category parts joined; read it through `ops.indexed`
+    candidate: Tensor  # [R, D]
+    profile: Tensor  # [R, P] user, candidate and context features
+    user: Tensor  # [R, user width] the user's part of `profile`
+    ages: Tensor  # [B, E]
+    outcomes: Tensor  # [O, E]
+    outcomes_as_items: Tensor  # [O, D]
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage, for monitoring
+
+    def history(self, source: Source) -> "History":
+        batch, key = self.batch, source.key
+        start, stop = batch.windows[key]
+        slots, times, outcomes = (
+            jagged.values().split(jagged.length_per_key())[jagged.keys().index(key)]
+            for jagged in (batch.slots, batch.times, batch.outcomes)
+        )
+        return History(self, slots, times, outcomes, batch.sizes.get(key), start, stop)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - began
+
+
+@dataclass(frozen=True)
+class History:
+    """One source's events, shared between rows. Row r may read `start[r]:stop[r]`, oldest first.
+
+    *Positions* index those N events, and -1 is padding.
+    """
+
+    context: Context
+    slots: Tensor  # [N] int32 rows of `context.items`
+    times: Tensor  # [N] int64
+    outcomes: Tensor  # [N] int32 rows of `context.outcomes`
+    sizes: Tensor | None  # [N] if the entries are clusters
+    start: Tensor  # [R]
+    stop: Tensor  # [R]
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        return self.stop - self.start
+
+    def positions(self) -> Tensor:
+        """[R, longest]: every window whole. For short windows only."""
+        return window_positions(self.start, self.stop, max(1, int(self.lengths.max())))
+
+    def sample(self, count: int) -> Tensor:
+        """[R, at most count]: evenly spaced events from a random phase, or a short window whole.
+
+        The phase is tied to the history and not to the window, so that rows that share a history
+        mostly share their sample, and few table rows get a gradient.
+        """
+        longest = int(self.lengths.max())
+        if longest <= count:
+            return self.positions()
+        batch, lengths = self.context.batch, self.lengths[:, None].clamp(min=1)
+        turn = torch.arange(count, device=lengths.device)
+        phase = (batch.noise - batch.seen)[:, None] % lengths
+        places = turn * lengths.clamp(min=count) // count + phase
+        places -= lengths * (places >= lengths)
+        return (self.start[:, None] + places).masked_fill_(turn >= self.lengths[:, None], -1)
+
+    def slots_at(self, positions: Tensor) -> Tensor:
+        return at(self.slots, positions, -1).long()
+
+    def outcomes_at(self, positions: Tensor) -> Tensor:
+        return at(self.outcomes, positions, -1).long()
+
+    def ages_at(self, positions: Tensor) -> Tensor:
+        """[R, K] -> [R, K] rows of `context.ages`."""
+        age = self.context.batch.now[:, None] - at(self.times, positions, 0)
+        buckets = torch.bucketize(age, AGE_EDGES.to(age.device), right=True)
+        return buckets.masked_fill_(positions < 0, -1)
+
+    def embed(self, positions: Tensor) -> Tensor:
+        """[...] -> [..., D]: each event's item plus its outcome; zero at padding."""
+        items = gather(self.context.items, self.slots_at(positions))
+        return items + gather(self.context.outcomes_as_items, self.outcomes_at(positions))
+
+    def pool(self, weights: Tensor, positions: Tensor) -> Tensor:
+        """[R, H, K], [R, K] -> [R, H, D]: `weights @ embed(positions)`, without the embedding."""
+        items = pool(weights, self.context.items, self.slots_at(positions))
+        return items + pool(weights, self.context.outcomes_as_items, self.outcomes_at(positions))
+
+
+def at(values: Tensor, positions: Tensor, padding: int) -> Tensor:
+    """`values[positions]`, with `padding` at -1."""
+    if len(values) == 0:
+        return torch.full_like(positions, padding, dtype=values.dtype)
+    picked = values.index_select(0, positions.flatten().clamp(min=0)).view_as(positions)
+    return picked.masked_fill_(positions < 0, padding)

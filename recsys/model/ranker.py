@@ -1,0 +1,100 @@
+"""The dense model: towers, a fusion and a head, over embeddings that someone else looked up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from recsys.config import Config
+from recsys.data.batch import Batch
+from recsys.data.inputs import Inputs
+from recsys.data.store import Schema
+from recsys.errors import UserError, suggest
+from recsys.model.context import Context
+from recsys.model.head import ClickHead
+from recsys.model.tower import Fusion, Interest, Shapes, Tower, build
+from recsys.ops.indexed import gather
+
+# For each collection in `Inputs.tables`, its features' sums joined: `items` [U, D], `profile`
+# [R, P] and `time` [B, E]. Sharded tables give them in training, and a bundle's in serving.
+Embedded = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: Tensor  # [R, labels]
+    losses: dict[str, Tensor]  # name -> [R], unweighted; in training only
+    interests: dict[str, Interest]  # by tower, and `fusion`
+    seconds: dict[str, float]  # by stage
+
+
+class Ranker(nn.Module):
+    def __init__(self, config: Config, schema: Schema) -> None:
+        super().__init__()
+        inputs = Inputs.of(config, schema)
+        self.shapes = shapes = Shapes(
+            item=sum(feature.width for feature in inputs.item_parts),
+            time=inputs.age.width,
+            user=sum(feature.width for feature in inputs.profile if feature.owner == "user"),
+            profile=sum(feature.width for feature in inputs.profile),
+            max_length=config.history.max_length,
+            inputs=inputs,
+            schema=schema,
+        )
+        # Zero, so that an outcome that training never met adds nothing.
+        self.outcomes = nn.ParameterList(torch.zeros(f.size, f.width) for f in inputs.outcomes)
+        self.outcome_as_item = nn.Linear(shapes.time, shapes.item, bias=False)
+
+        towers = {
+            name: build(Tower, part, f"model.towers.{name}", shapes)
+            for name, part in config.model.towers.items()
+        }
+        self.names = list(towers)
+        self.towers = nn.ModuleList(towers.values())
+        parts: dict[str, Tower | Fusion] = dict(towers)
+        self.fusion = None
+        if "fusion" in towers:
+            raise UserError("model.towers.fusion: that name is taken; call the tower otherwise")
+        if config.model.fusion:
+            self.fusion = build(Fusion, config.model.fusion, "model.fusion", shapes, towers)
+            parts["fusion"] = self.fusion
+        self.joined = [name for name in parts if not self.fusion or name not in self.fusion.joins]
+        self.head = ClickHead(config.model.head, shapes, [parts[n].width for n in self.joined])
+
+        sources = dict.fromkeys(source for part in parts.values() for source in part.sources)
+        self.inputs = replace(inputs, sources=tuple(sources))
+        names = [name for part in (self.head, *parts.values()) for name in part.loss_names]
+        self.loss_weights = {name: config.loss.get(name, 1.0) for name in names}
+        known = {*names, "click", "gsu", "contrastive"}
+        for name in config.loss.keys() - known:
+            raise UserError(f"loss.{name}: this model has no such loss; {suggest(name, known)}")
+
+    def forward(self, batch: Batch, embedded: Embedded) -> Output:
+        context = self.context(batch, embedded)
+        interests = {n: tower(context) for n, tower in zip(self.names, self.towers, strict=True)}
+        if self.fusion is not None:
+            interests["fusion"] = self.fusion(context, interests)
+        with context.timed("head"):
+            logits, losses = self.head(context, [interests[name] for name in self.joined])
+        for interest in interests.values():
+            for name, loss in interest.losses.items():
+                losses[name] = losses.get(name, 0) + loss
+        return Output(logits, losses, interests, context.seconds)
+
+    def context(self, batch: Batch, embedded: Embedded) -> Context:
+        items, ages = embedded["items"], embedded["time"]
+        profile = embedded.get("profile", items.new_zeros(len(batch), 0))
+        outcomes = ages.new_zeros(len(batch.outcome_codes), self.shapes.time)
+        for table, codes in zip(self.outcomes, batch.outcome_codes.T, strict=True):
+            outcomes = outcomes + gather(table, codes.masked_fill(codes == 0, -1))
+        return Context(
+            batch=batch,
+            items=items,
+            candidate=gather(items, batch.candidate),
+            profile=profile,
+            user=profile[:, : self.shapes.user],
+            ages=ages,
+            outcomes=outcomes,
+            outcomes_as_items=self.outcome_as_item(outcomes),
+        )

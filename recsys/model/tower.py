@@ -1,0 +1,108 @@
+"""What a tower is, and how a config names one."""
+
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor, nn
+
+from recsys.config import Length, Part, Settings, check
+from recsys.data.inputs import Inputs
+from recsys.data.sources import Recent, Source
+from recsys.data.store import Schema
+from recsys.errors import UserError, suggest
+from recsys.model import towers
+from recsys.model.context import Context, History
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """What a tower may know of its surroundings when it is built."""
+
+    item: int  # D
+    time: int  # E
+    user: int  # may be 0
+    profile: int  # may be 0
+    max_length: int
+    inputs: Inputs
+    schema: Schema
+
+    def recent(self, length: int | None = None) -> Recent:
+        """The last `length` events, or by default all that `history.max_length` allows."""
+        if length is None or length >= self.max_length:
+            return Recent("lifelong", self.max_length)
+        return Recent("short", length)
+
+
+@dataclass(frozen=True)
+class Attention:
+    history: History
+    positions: Tensor  # [R, K]
+    weights: Tensor  # [R, H, K], zero at padding
+
+
+@dataclass(frozen=True)
+class Interest:
+    vector: Tensor  # [R, tower.width]; zero where nothing was found
+    found: Tensor  # [R] how many events it rests on
+    pooled: Tensor  # [R, D] its form in the items' space, for crossing with the candidate
+    losses: Mapping[str, Tensor] = field(default_factory=dict)  # name -> [R], in training only
+    attention: Attention | None = None
+    notes: Mapping[str, Tensor] = field(default_factory=dict)  # name -> [R] or [R, n], to explain
+
+
+class WindowConfig(Settings):
+    length: Length | None = None  # events seen; by default `history.max_length`
+
+
+class Tower(nn.Module):
+    """Built as `Tower(config, shapes)`. A row's interest must not depend on the other rows."""
+
+    Config: ClassVar[Any] = Settings
+    loss_names: tuple[str, ...] = ()
+    sources: tuple[Source, ...] = ()
+    width: int
+
+    def forward(self, context: Context) -> Interest:
+        raise NotImplementedError
+
+
+class Fusion(nn.Module):
+    """Built as `Fusion(config, shapes, towers)`. Its interest replaces those that it `joins`."""
+
+    Config: ClassVar[Any] = Settings
+    loss_names: tuple[str, ...] = ()
+    sources: tuple[Source, ...] = ()
+    joins: tuple[str, ...]
+    width: int
+
+    def forward(self, context: Context, interests: Mapping[str, Interest]) -> Interest:
+        raise NotImplementedError
+
+
+T = TypeVar("T", Tower, Fusion)
+
+
+def build(base: type[T], part: Part, place: str, *arguments: Any) -> T:
+    """`type: sim-soft` is the class in `towers/sim_soft.py`; `type: a.b:C` is a user's own."""
+    module_name, own, class_name = part.type.partition(":")
+    if not own:
+        shipped = [found.name.replace("_", "-") for found in pkgutil.iter_modules(towers.__path__)]
+        if part.type not in shipped:
+            raise UserError(f"{place}.type: unknown '{part.type}'; {suggest(part.type, shipped)}")
+        module_name = f"{towers.__name__}.{part.type.replace('-', '_')}"
+    try:
+        members = vars(importlib.import_module(module_name))
+    except (ImportError, ValueError, TypeError) as error:
+        raise UserError(f"{place}.type: cannot import '{module_name}': {error}") from None
+    for name, kind in members.items():
+        is_part = isinstance(kind, type) and issubclass(kind, base)
+        if is_part and (name == class_name if own else kind.__module__ == module_name):
+            config = check(kind.Config, part.model_extra, place)
+            try:
+                return kind(config, *arguments)
+            except UserError as error:
+                raise UserError(f"{place}: {error}") from None
+    raise UserError(f"{place}.type: '{part.type}' is not a {base.__name__.lower()}")

@@ -1,0 +1,31 @@
+"""DIN (Zhou et al., KDD 2018): an MLP weighs each event against the candidate."""
+
+from pydantic import PositiveInt
+
+from recsys.model.context import Context
+from recsys.model.layers import ActivationUnit
+from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.ops.indexed import masked_softmax
+
+
+class DeepInterest(Tower):
+    class Config(WindowConfig):
+        hidden: PositiveInt = 32
+        softmax: bool = False  # the paper leaves the weights as they are, to keep their intensity
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__()
+        self.config = config
+        self.sources = (shapes.recent(config.length),)
+        self.unit = ActivationUnit(shapes.item, config.hidden)
+        self.width = shapes.item
+
+    def forward(self, context: Context) -> Interest:
+        history = context.history(*self.sources)
+        positions = history.positions()
+        events, real = history.embed(positions), positions >= 0  # [R, T, D], [R, T]
+        scores = self.unit(events, context.candidate)
+        weights = (masked_softmax(scores, real) if self.config.softmax else scores * real)[:, None]
+        interest = (weights @ events)[:, 0]
+        attention = Attention(history, positions, weights)
+        return Interest(interest, history.lengths, interest, attention=attention)

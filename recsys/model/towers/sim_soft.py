@@ -1,0 +1,60 @@
+"""SIM with soft search (Pi et al., CIKM 2020): the top K events by a learned inner product."""
+
+from dataclasses import replace
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from recsys.config import Length
+from recsys.model.context import Context, History
+from recsys.model.esu import ExactSearch
+from recsys.model.head import click_losses
+from recsys.model.layers import mlp, near_identity
+from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
+from recsys.ops.indexed import dot, pool
+from recsys.ops.search import top_k
+
+
+class SoftSearch(Tower):
+    class Config(WindowConfig):
+        k: Length = 100
+        heads: PositiveInt = 4
+        sample: Length = 256  # events in the auxiliary loss
+        hidden: tuple[PositiveInt, ...] = (64,)  # of the auxiliary head
+
+    loss_names = ("gsu",)
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__()
+        self.config = config
+        self.sources = (shapes.recent(config.length),)
+        self.w_a = near_identity(1, shapes.item, shapes.item)
+        self.w_b = near_identity(1, shapes.item, shapes.item)
+        self.auxiliary = mlp(2 * shapes.item, config.hidden, 1)
+        self.esu = ExactSearch(shapes, config.heads)
+        self.width = self.esu.width
+
+    def forward(self, context: Context) -> Interest:
+        history = context.history(*self.sources)
+        with context.timed("gsu"):
+            # r_i = (W_b e_i)·(W_a e_a) = e_i·query
+            query = (context.candidate @ (self.w_a.mT @ self.w_b)[0])[:, None]  # [R, 1, D]
+            found = top_k(
+                query, context.items, history.slots, history.start, history.stop, self.config.k
+            )
+        with context.timed("esu"):
+            interest = self.esu(history, found)
+        if not self.training:
+            return interest
+        return replace(interest, losses={"gsu": self._auxiliary_loss(history, query)})
+
+    def _auxiliary_loss(self, history: History, query: Tensor) -> Tensor:
+        """A click head on [U_r ; e_a]. U_r is the mean of r_i e_i, which length cannot blow up."""
+        context = history.context
+        slots = history.slots_at(history.sample(self.config.sample))  # [R, sample]
+        relevance = dot(query, context.items, slots)
+        count = history.lengths.clamp(1, self.config.sample)[:, None]
+        interest = pool(relevance, context.items, slots)[:, 0] / count
+        logits = self.auxiliary(torch.cat([interest, context.candidate], 1))
+        return click_losses(logits, context.batch.labels[:, :1])[:, 0]

@@ -1,0 +1,96 @@
+"""TWIN (Chang et al., KDD 2023): one attention score serves both the search and the pooling."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from recsys.config import Length
+from recsys.model.context import AGE_EDGES, Context, History, at
+from recsys.model.layers import near_identity
+from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.ops.indexed import dot, masked_softmax, pool
+from recsys.ops.search import Bias, top_k
+
+
+class Twin(Tower):
+    """Per head, α = (K_h W^h)(q W^q)ᵀ / √d_k + (K_c W^c) β, and the head is softmax(α)ᵀ K W^v.
+
+    The inherent features K_h are the item's vector; the cross features K_c are age and outcome.
+    """
+
+    class Config(WindowConfig):
+        k: Length = 100
+        heads: PositiveInt = 4
+        cross_bias: bool = True  # off: the paper's ablation without cross features in the score
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__()
+        self.config = config
+        self.sources = (shapes.recent(config.length),)
+        heads, item, event = config.heads, shapes.item, shapes.item + 2 * shapes.time
+        self.w_h = near_identity(heads, item, item)
+        self.w_q = near_identity(heads, item, item)
+        with torch.no_grad():  # start where 1 / √d_k leaves the plain inner product
+            self.w_h *= item**0.25
+            self.w_q *= item**0.25
+        self.w_c = nn.Parameter(torch.randn(2, shapes.time, heads) / shapes.time**0.5)
+        self.beta = nn.Parameter(torch.ones(2, 1, heads))
+        self.w_v = near_identity(heads, event, event)
+        self.w_o = nn.Linear(heads * event, 2 * event, bias=False)
+        self.width = self.w_o.out_features
+
+    def forward(self, context: Context) -> Interest:
+        history = context.history(*self.sources)
+        with context.timed("gsu"):
+            # W^h folds into the query, so that no event is projected: [R, H, D]
+            folded = self.w_q @ self.w_h.mT / self.w_h.shape[2] ** 0.5
+            query = torch.einsum("rd,hde->rhe", context.candidate, folded)
+            bias = self._bias(history)
+            found = top_k(
+                query,
+                context.items,
+                history.slots,
+                history.start,
+                history.stop,
+                self.config.k,
+                bias,
+            )
+        with context.timed("esu"):
+            return self._attend(history, found, query, bias)
+
+    def event_bias(self, history: History) -> Tensor | None:
+        """[N] a further term of α for each entry of the history."""
+        return None
+
+    def _bias(self, history: History) -> Bias:
+        context = history.context
+        for_age, for_outcome = self.w_c * self.beta * self.config.cross_bias  # [E, H]
+        return Bias(
+            now=context.batch.now,
+            times=history.times,
+            edges=AGE_EDGES.to(history.times.device),
+            by_age=context.ages @ for_age,
+            outcomes=history.outcomes,
+            by_outcome=context.outcomes @ for_outcome,
+            by_event=self.event_bias(history),
+        )
+
+    def _attend(self, history: History, found: Tensor, query: Tensor, bias: Bias) -> Interest:
+        context, real = history.context, found >= 0  # [R, K]
+        slots, ages = history.slots_at(found), history.ages_at(found)
+        outcomes = history.outcomes_at(found)
+        by_pair = (bias.by_outcome[:, None] + bias.by_age).flatten(0, 1)  # [O * B, H]
+        pair = (outcomes * len(context.ages) + ages).clamp_(min=-1)
+        heads = torch.eye(query.shape[1]).to(query).expand(len(query), -1, -1)
+        scores = dot(query, context.items, slots) + dot(heads, by_pair, pair)  # [R, H, K]
+        if bias.by_event is not None:
+            scores = scores + at(bias.by_event, found, 0)[:, None]
+        weights = masked_softmax(scores, real[:, None])
+
+        # Pool first and project after: W^v and W^o then act on one vector a head, not on K.
+        items = pool(weights, context.items, slots)
+        cross = pool(weights, context.ages, ages), pool(weights, context.outcomes, outcomes)
+        w_o = self.w_o.weight.T.unflatten(0, self.w_v.shape[:2])  # [H, event, width]
+        vector = torch.cat([items, *cross], -1).flatten(1) @ (self.w_v @ w_o).flatten(0, 1)
+        attention = Attention(history, found, weights)
+        return Interest(vector, real.sum(1), items.mean(1), attention=attention)
