@@ -1,0 +1,31 @@
+"""Rank items from a user's whole history. Each command is a function here, loaded on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from recsys.errors import UserError as UserError
+
+if TYPE_CHECKING:
+    from recsys.data.generate import generate as generate
+    from recsys.data.ingest import prepare as prepare
+    from recsys.data.inspect import inspect as inspect
+    from recsys.training.evaluate import evaluate as evaluate
+    from recsys.training.trainer import train as train
+
+_HOMES = {
+    "generate": "data.generate",
+    "prepare": "data.ingest",
+    "inspect": "data.inspect",
+    "train": "training.trainer",
+    "evaluate": "training.evaluate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'recsys' has no attribute '{name}'")
+    return getattr(import_module(f"recsys.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -1,0 +1,63 @@
+"""Metrics of predicted click probabilities. One that is undefined for the rows is None."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torchmetrics.functional.classification import binary_calibration_error
+
+from recsys.data.rows import runs_of
+from recsys.data.store import Array
+from recsys.errors import UserError
+
+METRICS = {"auc": 1, "gauc": 1, "logloss": -1, "ece": -1}  # and which way is better
+_LENGTH_EDGES = 10 ** np.arange(7)  # histories of 0, 1-9, 10-99, ... events
+
+
+def report(labels: Array, scores: Array, users: Array, lengths: Array) -> dict[str, Any]:
+    """All metrics, overall and by the length of the history behind the row."""
+    if bad := np.count_nonzero(~np.isfinite(scores)):
+        raise UserError(f"{bad} of {len(scores)} scores are not finite: the model has diverged")
+    bands, by_length = _LENGTH_EDGES.searchsorted(lengths, side="right"), []
+    for band in np.unique(bands):
+        rows = bands == band
+        shortest = int(_LENGTH_EDGES[band - 1]) if band else 0
+        by_length.append({"from": shortest} | metrics(labels[rows], scores[rows], users[rows]))
+    return metrics(labels, scores, users) | {"by_history_length": by_length}
+
+
+def metrics(labels: Array, scores: Array, users: Array) -> dict[str, Any]:
+    if len(labels) == 0:
+        return {"rows": 0} | dict.fromkeys(METRICS)
+    labels, scores = labels.astype(bool), scores.astype(np.float64)
+    likelihood = np.where(labels, scores, 1 - scores).clip(1e-7)
+    gauc, left_out = grouped_auc(labels, scores, users)
+    ece = binary_calibration_error(torch.tensor(scores), torch.tensor(labels).long(), n_bins=20)
+    return {
+        "rows": len(labels),
+        "auc": grouped_auc(labels, scores, np.zeros(len(labels), np.int8))[0],
+        "gauc": gauc,
+        "gauc_users_left_out": left_out,
+        "logloss": float(-np.log(likelihood).mean()),
+        "calibration": float(scores.sum() / labels.sum()) if labels.any() else None,
+        "ece": float(ece),
+        "positive_rate": float(labels.mean()),
+    }
+
+
+def grouped_auc(labels: Array, scores: Array, groups: Array) -> tuple[float | None, int]:
+    """The groups' AUCs, weighted by their rows, and how many groups lacked one of the labels.
+
+    By rank sums in float64, ties sharing their rank, so it stays exact on any number of rows.
+    """
+    order = np.lexsort((scores, groups))
+    labels, scores, bounds = labels[order], scores[order], runs_of(groups[order])
+    ties = np.union1d(runs_of(scores), bounds)
+    rows = np.diff(bounds)
+    ranks = np.repeat((ties[:-1] + ties[1:] + 1) / 2, np.diff(ties)) - np.repeat(bounds[:-1], rows)
+    positives = np.add.reduceat(labels, bounds[:-1], dtype=np.float64)
+    wins = np.add.reduceat(ranks * labels, bounds[:-1]) - positives * (positives + 1) / 2
+    pairs = positives * (rows - positives)
+    usable = pairs > 0
+    auc = np.average(wins[usable] / pairs[usable], weights=rows[usable]) if usable.any() else None
+    return None if auc is None else float(auc), int((~usable).sum())

@@ -1,0 +1,1 @@
+"""Bundles, the scorer and the HTTP server."""
