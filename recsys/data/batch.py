@@ -53,7 +53,7 @@ class Batch:
 
 
 class Batcher:
-    """Reads rows' histories into batches. It holds the sources' indexes over one set of histories."""
+    """Reads rows' histories into batches. It holds the indexes over one set of histories."""
 
     def __init__(
         self,
