@@ -88,6 +88,21 @@ class Batcher:
         self.learned.update(learned)
         self._readers = {key: read for key, read in self._readers.items() if key not in learned}
 
+    def extend(self, unchanged: int, vectors: Vectors) -> None:
+        """Bring what was learned up to date, in a batcher that holds one user's whole history.
+
+        It was learned from a history that began with the same `unchanged` events.
+        """
+        if self._kept is not None:
+            unchanged = int(self._kept.searchsorted(unchanged))
+        self.adopt(
+            {
+                source.key: source.extend(learned, self.histories, unchanged, vectors)
+                for source in self.inputs.sources
+                if (learned := self.learned.get(source.key))
+            }
+        )
+
     def cost(self, lengths: Array) -> Array:
         """About how many entries the towers read for rows with histories of these lengths."""
         return sum((source.cost(lengths) for source in self.inputs.sources), np.zeros_like(lengths))

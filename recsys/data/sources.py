@@ -1,7 +1,7 @@
 """Sources: which of a user's events a tower wants in the batch. They run on the host."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +64,27 @@ class Source(ABC):
         part must call it equally often.
         """
         return {}
+
+    def by_user(self, learned: Learned) -> Callable[[int], Learned]:
+        """Index what was learned, to give what concerns one user without copying it."""
+        return lambda user: learned
+
+    def extend(
+        self, learned: Learned, histories: Histories, unchanged: int, vectors: Vectors
+    ) -> Learned:
+        """What `learn` would give for one user's `histories`, from `by_user` or an earlier call.
+
+        The first `unchanged` events are those that `learned` was learned from.
+        """
+        return learned
+
+
+def learned_by_user(
+    sources: Iterable[Source], learned: Mapping[str, Learned]
+) -> Callable[[int], dict[str, Learned]]:
+    """For `Batcher.extend`: each user's share of what all sources learned. User 0 has no past."""
+    indexes = {s.key: s.by_user(learned[s.key]) for s in sources if s.key in learned}
+    return lambda user: {key: index(user) for key, index in indexes.items()}
 
 
 @dataclass(frozen=True)
