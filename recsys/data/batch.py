@@ -39,6 +39,7 @@ class Batch:
     seen: Tensor  # [R] how many events precede the row
     noise: Tensor  # [R] int64
     labels: Tensor  # [R, labels] 0, 1, or NaN where there is none
+    stage: str
 
     def __len__(self) -> int:
         return len(self.now)
@@ -47,7 +48,8 @@ class Batch:
         def move(value: Any) -> Any:
             if isinstance(value, dict):
                 return {key: move(tensor) for key, tensor in value.items()}
-            return value if isinstance(value, np.ndarray) else value.to(device, non_blocking=True)
+            on_host = isinstance(value, np.ndarray | str)
+            return value if on_host else value.to(device, non_blocking=True)
 
         return replace(self, **{f.name: move(getattr(self, f.name)) for f in fields(self)})
 
@@ -138,6 +140,7 @@ class Batcher:
             seen=torch.from_numpy(rows.cut - self.histories.offsets[rows.user]),
             noise=torch.tensor(rows.noise),
             labels=torch.from_numpy(labels),
+            stage=rows.stage,
         )
 
     def _read(self, rows: Rows) -> Iterator[tuple[str, Spans]]:

@@ -22,6 +22,7 @@ class Rows:
     noise: Array  # [R] int64, the seed of what is sampled from its history
     groups: Array  # [G + 1] offsets of the runs of rows, each of one user, that share a history
     shared: Array = field(default_factory=lambda: np.zeros(0, np.int32))  # [M] items for all rows
+    stage: str = "main"  # of training
 
     def __len__(self) -> int:
         return len(self.cut)
@@ -39,6 +40,7 @@ class Rows:
             noise=self.noise[rows],
             groups=self.groups[first : last + 1] - rows.start,
             shared=self.shared,
+            stage=self.stage,
         )
 
 

@@ -61,7 +61,9 @@ class Tower(nn.Module):
     """Built as `Tower(config, shapes)`. A row's interest must not depend on the other rows."""
 
     Config: ClassVar[Any] = Settings
+    sees_candidate: bool = True  # if so, it cannot serve a next-item head
     loss_names: tuple[str, ...] = ()
+    pretrain_epochs: float = 0.0
     sources: tuple[Source, ...] = ()
     width: int
 
@@ -73,6 +75,7 @@ class Fusion(nn.Module):
     """Built as `Fusion(config, shapes, towers)`. Its interest replaces those that it `joins`."""
 
     Config: ClassVar[Any] = Settings
+    sees_candidate: bool = True  # if so, it cannot serve a next-item head
     loss_names: tuple[str, ...] = ()
     sources: tuple[Source, ...] = ()
     joins: tuple[str, ...]

@@ -6,6 +6,7 @@ from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
 
 class AveragePool(Tower):
     Config = WindowConfig
+    sees_candidate = False
 
     def __init__(self, config: WindowConfig, shapes: Shapes) -> None:
         super().__init__()
