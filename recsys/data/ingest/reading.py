@@ -1,0 +1,233 @@
+"""Any source as a stream of frames whose columns are named by role."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from recsys.data.codec.rules import REQUIRED, ROLES, Label
+from recsys.data.codec.values import column_name
+from recsys.data.ingest.delimited import LINE, Delimited, text_lines
+from recsys.data.ingest.formats import format_named
+from recsys.data.ingest.options import Options, flag
+from recsys.data.ingest.report import Report
+from recsys.data.ingest.sources import JSON, Source, find_sources
+from recsys.errors import UserError, suggest
+
+ROW = "@row"  # which source a row is from, and which line: file order
+KEYS = {"events": REQUIRED, "items": ("item_id",), "users": ("user_id",)}
+BATCH = 1 << 20  # rows
+_LINE_BITS = 40
+_UNREAD = {".xlsx", ".xls", ".ods", ".zip", ".tar", ".xz", ".7z", ".pkl", ".npy", ".feather"}
+
+
+class Reader:
+    def __init__(self, options: Options, report: Report) -> None:
+        self.options, self.report = options, report
+        self.sources: list[Source] = []
+        self.headers: set[str] = set()  # every column name met, before and after mapping
+        self.origins: dict[str, str] = {}  # role -> another name that the files had for it
+
+    def place(self, row: int) -> str:
+        return self.sources[row >> _LINE_BITS].place(row & ((1 << _LINE_BITS) - 1))
+
+    def columns(self, sources: Sequence[Source]) -> list[str]:
+        """The columns that any of the sources has. This refuses a bad header before long work."""
+        names: dict[str, None] = {}
+        for source in sources:
+            with _explained(source := self._configured(source)):
+                for frame in self._frames(source, Report(), names_only=True):
+                    names |= dict.fromkeys(frame.drop(LINE).columns)
+        return list(names)
+
+    def check_names_were_found(self, inherited: Mapping[str, Any]) -> None:
+        """Every column that an option names must be in some file."""
+        options = self.options
+        named = {"columns": options.columns.values(), "ignore": options.ignore}
+        for option, names in named.items():
+            earlier = inherited.get(option, ())
+            known = self.headers | set(earlier.values() if isinstance(earlier, dict) else earlier)
+            for name in set(names) - known:
+                hint = suggest(name, self.headers - {""})
+                raise UserError(f"{flag(option)}: no file has a column {name!r}; {hint}")
+
+    def _configured(self, source: Source) -> Source:
+        options, table = self.options, source.table
+        roles = {role: name for role, name in options.columns.items() if "." not in role}
+        if own := options.columns.get(f"{table.kind}.{KEYS[table.kind][0]}"):
+            roles[KEYS[table.kind][0]] = own
+        labels = [Label.parse(rule) for rule in options.labels]
+        needed = [name for label in labels for name in (label.name, label.column)]
+        table = replace(
+            table,
+            columns={**table.columns, **roles},
+            keep=table.keep and (*table.keep, *needed),
+            separator=options.separator or table.separator,
+            encoding=options.encoding or table.encoding,
+            header=options.header if table.kind == "events" and options.header else table.header,
+        )
+        return replace(source, table=table)
+
+    def batches(self, source: Source, report: Report | None = None) -> Iterator[pl.DataFrame]:
+        """Frames with ROW. Lines that are not rows are counted in `report`, or else our own."""
+        source, report = self._configured(source), report or self.report
+        row = (pl.col(LINE).cast(pl.Int64) + (len(self.sources) << _LINE_BITS)).alias(ROW)
+        self.sources.append(source)
+        with _explained(source):
+            for frame in self._frames(source, report):
+                report.rows_read += len(frame)
+                frame = frame.with_columns(row, **source.table.derive).drop(LINE)
+                yield _with_decimal_points(frame) if self.options.decimal_comma else frame
+
+    def _frames(
+        self, source: Source, report: Report, names_only: bool = False
+    ) -> Iterator[pl.DataFrame]:
+        if source.suffix in _UNREAD:
+            raise UserError(f"{source.name}: unpack it, or save it as CSV, Parquet or JSON Lines")
+        if source.is_delimited:
+            keys = set(KEYS[source.table.kind])
+            file = Delimited(source, lambda row: len(keys & set(self._names(source, row))))
+            chosen = self._choose(source, file.names)
+            if names_only:
+                yield pl.DataFrame(schema=[LINE, *chosen])
+                return
+            for frame in file.batches(report):
+                yield frame.select(LINE, **{name: str(i) for name, i in chosen.items()})
+        elif source.suffix in JSON:
+            yield from self._json_frames(source, report)
+        else:
+            lazy = source.data
+            if isinstance(lazy, Path):
+                lazy = pl.scan_parquet(lazy, glob=False)
+            chosen = self._choose(source, lazy.collect_schema().names())
+            lazy = lazy.select(**{name: pl.nth(i) for name, i in chosen.items()})
+            lazy = lazy.with_row_index(LINE, 1)
+            yield from (
+                [lazy.clear().collect()] if names_only else lazy.collect_batches(chunk_size=BATCH)
+            )
+
+    def _json_frames(self, source: Source, report: Report) -> Iterator[pl.DataFrame]:
+        with text_lines(source) as file:
+            numbered = ((n, line) for n, line in zip(count(1), file) if line.strip())
+            while lines := list(islice(numbered, BATCH // 16)):
+                numbers, records = [], []
+                for number, line in lines:
+                    try:
+                        record = json.loads(line)
+                    except (ValueError, RecursionError):
+                        record = None
+                    if isinstance(record, dict):
+                        numbers.append(number)
+                        records.append(record)
+                    else:
+                        report.rows_read += 1
+                        why = f"not one JSON object on one line: {line.strip()[:80]!r}"
+                        report.found("malformed", 1, f"{source.place(number)}: {why}")
+                if records:
+                    keys = list({key: None for record in records for key in record})
+                    columns = {
+                        name: _json_column([record.get(keys[i]) for record in records])
+                        for name, i in self._choose(source, keys).items()
+                    }
+                    yield pl.DataFrame({**columns, LINE: numbers})
+
+    def _names(self, source: Source, header: Sequence[str]) -> list[str]:
+        """Each column's name after mapping; empty for one that is not read."""
+        table, names = source.table, [column_name(cell) for cell in header]
+        roles = {name: role for role, name in table.columns.items() if name in names}
+        # A role's name is also known without its underscore, as in `userId`.
+        for role in {*REQUIRED, "author_id", "event_id"} - {*roles.values(), *names}:
+            roles.setdefault(role.replace("_", ""), role)
+        wanted = {*ROLES, *table.columns, *(table.keep or names)}
+        wanted -= set(self.options.ignore)
+        mapped = [roles.get(name, "" if name in roles.values() else name) for name in names]
+        return [
+            role if role in wanted and name not in self.options.ignore else ""
+            for name, role in zip(names, mapped, strict=True)
+        ]
+
+    def _choose(self, source: Source, header: Sequence[str]) -> dict[str, int]:
+        """The index of each column to read, by its name after mapping."""
+        names, plain = self._names(source, header), [column_name(cell) for cell in header]
+        for key in KEYS[source.table.kind]:
+            if key not in names and key not in source.table.derive:
+                raise UserError(_no_column(source, key, header))
+        chosen: dict[str, int] = {}
+        for index, name in enumerate(names):
+            if name in chosen:
+                both = f"{header[chosen[name]]!r} and {header[index]!r}"
+                raise UserError(f"{source.name} has two columns for {name}: {both}. Rename one")
+            # A frame's saved index would make every row distinct.
+            if name and name not in ("unnamed_0", "index_level_0"):
+                chosen[name] = index
+                if name != plain[index]:
+                    self.origins[name] = header[index].strip()
+        self.headers |= {*names, *plain}
+        return chosen
+
+
+def read_events(events: Any, options: Options | None = None) -> tuple[pl.DataFrame, Reader]:
+    """Whole files or frames, as they are but for their column names. No line may be lost.
+
+    `reader.place(frame[ROW][i])` says where row `i` is from.
+    """
+    reader = Reader(options or Options(), Report())
+    sources = find_sources({"events": events}, format_named(reader.options.format), reader.report)
+    frames = [frame for source in sources["events"] for frame in reader.batches(source)]
+    for finding in reader.report.dirt.values():
+        raise UserError(finding.example)
+    if not frames:
+        raise UserError(f"{sources['events'][0].name} has no rows")
+    return pl.concat(frames, how="diagonal_relaxed"), reader
+
+
+@contextmanager
+def _explained(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeError, OSError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise UserError(
+                f"{source.name} is not {source.table.encoding} text. Name its encoding: --encoding "
+                "cp1252 for a Western spreadsheet's CSV, or --encoding utf-16 for 'Unicode text'"
+            ) from None
+        raise UserError(f"{source.name} cannot be read: {str(error).splitlines()[0]}") from None
+
+
+def _no_column(source: Source, role: str, header: Sequence[str]) -> str:
+    name = source.table.columns.get(role, role)
+    shown = ", ".join(repr(cell[:40]) for cell in header[:30])
+    message = f"{source.name} has no column {name!r}; its columns are {shown}. "
+    if name != role:
+        return message + f"For {role}, {suggest(name, map(column_name, header))}"
+    message += f"Name the one to use with --column {role}=NAME"
+    if source.is_delimited and len(header) == 1:
+        message += ", or the separator with --separator"
+    elif source.is_delimited and source.table.kind == "events":
+        message += ", or, if the file has no header, all of them with --header A,B,C"
+    return message
+
+
+def _json_column(cells: list[object]) -> pl.Series:
+    """Typed if the cells have one type, and else each as JSON would write it."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
+        try:
+            return pl.Series(cells)
+        except (OverflowError, TypeError):
+            pass
+    texts = (c if c is None or type(c) is str else json.dumps(c, ensure_ascii=False) for c in cells)
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _with_decimal_points(frame: pl.DataFrame) -> pl.DataFrame:
+    cells = pl.selectors.string() - pl.selectors.matches("_id$|^category$")
+    is_number = cells.as_expr().str.contains(r"^[-+]?(\d+|\d{1,3}([.\s]\d{3})+)(,\d+)?$")
+    number = cells.as_expr().str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True)
+    return frame.with_columns(pl.when(is_number).then(number).otherwise(cells.as_expr()))
