@@ -1,0 +1,8 @@
+# SIM's lifelong search and DSIN's sessions, joined by CLSR's gate and contrastive loss.
+model:
+  towers:
+    long: {type: sim-soft, k: 100}
+    short: {type: dsin}
+  fusion: {type: clsr, keep: true}
+history: {max_length: 10000}
+loss: {click: 1.0, gsu: 1.0, contrastive: 0.1}

@@ -1,0 +1,49 @@
+"""CLSR's short-term encoder (Zheng et al., WWW 2022): attention over a recurrent net's states."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+from torch import nn
+
+from recsys.model.context import Context
+from recsys.model.layers import ActivationUnit
+from recsys.model.sharing import PrefixConfig, Prefixes, distinct_windows
+from recsys.model.tower import Attention, Interest, Shapes, Tower
+from recsys.ops.indexed import gather, masked_softmax, pool
+
+
+class ShortTermEncoder(Tower):
+    """v_j = W_s o_j; b = softmax_j MLP([v_j ; q_s ; v_j - q_s ; v_j * q_s]); u_s = Σ b_j o_j.
+
+    The o_j are a recurrent net's outputs, and q_s is the last state of a GRU.
+    """
+
+    class Config(PrefixConfig):
+        recurrence: Literal["lstm", "gru"] = "lstm"
+        hidden: PositiveInt = 32
+
+    sees_candidate = False
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__()
+        self.config, self.source = config, shapes.recent(config.length)
+        self.sources = (self.source,)
+        self.width = item = shapes.item
+        self.query = nn.GRU(item, item, batch_first=True)
+        recurrence = nn.LSTM if config.recurrence == "lstm" else nn.GRU
+        self.recurrence = recurrence(item, item, batch_first=True)
+        self.w_s = nn.Linear(item, item, bias=False)
+        self.unit = ActivationUnit(item, config.hidden)
+
+    def forward(self, context: Context) -> Interest:
+        prefixes = Prefixes.of(context, self.source, self.config.block)
+        history, events = prefixes.history, prefixes.events()
+        outputs = self.recurrence(events)[0].flatten(0, 1)  # [G * T, D]
+        rows, window = distinct_windows(history)
+        query = prefixes.last_state(self.query, events).index_select(0, rows)  # [W, D]
+        steps = prefixes.steps[rows]  # [W, T]
+        scores = self.unit(gather(self.w_s(outputs), steps), query)
+        weights = masked_softmax(scores, steps >= 0)[:, None]
+        interest = pool(weights, outputs, steps)[:, 0].index_select(0, window)
+        attention = Attention(history, history.positions(), weights[window])
+        return Interest(interest, history.lengths, interest, attention=attention)
