@@ -46,7 +46,7 @@ class Inputs:
     @property
     def tables(self) -> dict[str, tuple[Feature, ...]]:
         """The features that are looked up together, by collection."""
-        groups = {"items": self.item_parts, "profile": self.profile, "time": (self.age,)}
+        groups = {"item": self.item_parts, "profile": self.profile, "time": (self.age,)}
         return {name: features for name, features in groups.items() if features}
 
     @classmethod

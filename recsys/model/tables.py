@@ -25,7 +25,7 @@ class PlainTables:
     scales: Mapping[str, Tensor] = field(default_factory=dict)  # of the int8 ones: [size]
 
     def embed(self, batch: Batch) -> Embedded:
-        embedded = {"items": self.look_up(batch.items), "time": self.weights[self.inputs.age.key]}
+        embedded = {"item": self.look_up(batch.items), "time": self.weights[self.inputs.age.key]}
         if self.inputs.profile:
             embedded["profile"] = self.look_up(batch.profile)
         return embedded

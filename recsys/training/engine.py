@@ -120,7 +120,7 @@ class Engine:
     def item_vectors(self, item_ids: Array) -> Tensor:
         """[n] -> [n, D]. Collective."""
         bags = self.batcher.item_bags(item_ids if len(item_ids) else np.zeros(1, np.int64))
-        return self.tables.look_up("items", bags.to(self.world.device))[: len(item_ids)]
+        return self.tables.look_up("item", bags.to(self.world.device))[: len(item_ids)]
 
     def refresh(self) -> None:
         """Let the sources learn from the embeddings as they are now, each rank its part."""
@@ -138,7 +138,7 @@ class Engine:
 
     def _embed(self, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():
-            embedded = {"items": self.tables.look_up("items", batch.items)}
+            embedded = {"item": self.tables.look_up("item", batch.items)}
         embedded["time"] = self.tables.look_up("time")
         if "profile" in self.tables.features:
             embedded["profile"] = self.tables.look_up("profile", batch.profile)
@@ -148,11 +148,11 @@ class Engine:
         self, batch: Batch, looked_up: dict[str, Tensor], gradients: dict[str, Tensor]
     ) -> None:
         """Look up again, with gradients, only the items that got one."""
-        touched = gradients["items"].count_nonzero(1).bool()
+        touched = gradients["item"].count_nonzero(1).bool()
         touched[0] = True  # TorchRec cannot take an empty batch
         slots = touched.nonzero()[:, 0]
         bags = self.batcher.item_bags(batch.item_ids[slots.cpu().numpy()]).to(self.world.device)
-        looked_up["items"] = self.tables.look_up("items", bags)
-        gradients["items"] = gradients["items"].index_select(0, slots)
+        looked_up["item"] = self.tables.look_up("item", bags)
+        gradients["item"] = gradients["item"].index_select(0, slots)
         for name, output in looked_up.items():
             output.backward(gradients[name].mul_(self.world.size))  # TorchRec averages over ranks
