@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from recsys.data.generate import generate as generate
     from recsys.data.ingest import prepare as prepare
     from recsys.data.inspect import inspect as inspect
+    from recsys.serving.offline import recommend as recommend
+    from recsys.serving.offline import score as score
+    from recsys.serving.scorer import Scorer as Scorer
+    from recsys.serving.server import serve as serve
+    from recsys.training.cluster import cluster as cluster
     from recsys.training.evaluate import evaluate as evaluate
+    from recsys.training.export import export as export
     from recsys.training.trainer import train as train
 
 _HOMES = {
@@ -18,6 +24,12 @@ _HOMES = {
     "inspect": "data.inspect",
     "train": "training.trainer",
     "evaluate": "training.evaluate",
+    "cluster": "training.cluster",
+    "export": "training.export",
+    "score": "serving.offline",
+    "recommend": "serving.offline",
+    "serve": "serving.server",
+    "Scorer": "serving.scorer",
 }
 
 

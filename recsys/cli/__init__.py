@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from recsys.cli import data, evaluate, train
+from recsys.cli import cluster, data, evaluate, serve, train
 from recsys.errors import UserError
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ for command in (
     data.inspect,
     train.train,
     evaluate.evaluate,
+    cluster.cluster,
+    serve.export,
+    serve.score,
 ):
     app.command()(command)
 
