@@ -27,6 +27,7 @@ MAX_HISTORY = 1_000_000
 Width = Annotated[int, Field(gt=0, multiple_of=4)]  # FBGEMM's rule
 Length = Annotated[int, Field(gt=0, le=MAX_HISTORY)]
 Placement = Literal["auto", "table", "columns", "rows"]
+Interval = Annotated[int, Field(gt=0, le=4096)]  # in units of a user's smallest gap
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -65,9 +66,11 @@ class Widths(Settings):
 
 
 class HeadConfig(Settings):
+    type: Literal["click", "next-item"] = "click"
     hidden: tuple[PositiveInt, ...] = (256, 128)
     dropout: Share = 0.0
-    cross: bool = True  # also feed each interest times the candidate
+    cross: bool = True  # click: also feed each interest times the candidate
+    similarity: Literal["dot", "distance"] = "dot"  # next item: of the query and an item
 
 
 class ModelConfig(Settings):
@@ -83,6 +86,10 @@ class TrainConfig(Settings):
     max_steps: PositiveInt | None = None
     batch_size: PositiveInt = 1024  # scored rows a step, over all ranks
     rows_per_history: PositiveInt = 32
+    shared_negatives: PositiveInt = 2048  # of a softmax; with no more items than this, it is full
+    negatives_per_row: PositiveInt = 4  # of a click model on a log without labels
+    item2vec_epochs: NonNegativeFloat = 0.0  # of fitting the item vectors alone, first
+    item2vec_window: Length = 5
     seed: NonNegativeInt = 0
     lr: PositiveFloat = 2e-3  # AdamW, for the towers and the head
     weight_decay: NonNegativeFloat = 0.0

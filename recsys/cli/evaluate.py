@@ -11,13 +11,18 @@ def evaluate(
     split: Literal["valid", "test"] = "test",
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     predictions: Annotated[Path | None, Option(help="A Parquet file for each row's score.")] = None,
+    negatives: Annotated[
+        int | None, Option(help="Rank a next item among so many sampled items (papers: 100).")
+    ] = None,
     data: Annotated[Path | None, Option(help="The run's dataset, if it has moved.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the predictions.")] = False,
 ) -> None:
     """Measure a run's best checkpoint, overall and by history length."""
     import recsys
 
-    metrics = recsys.evaluate(run, split, predictions, data=data, overwrite=overwrite)
+    metrics = recsys.evaluate(
+        run, split, predictions, negatives=negatives, data=data, overwrite=overwrite
+    )
     if os.environ.get("RANK", "0") != "0":
         return
     if as_json:
@@ -50,3 +55,7 @@ def _show(title: str, metrics: dict[str, Any]) -> None:
     Console(width=100).print(table)
     if left_out := metrics.get("gauc_users_left_out"):
         print(f"GAUC leaves out {left_out:,} users whose labels are all alike.")
+    if negatives := metrics.get("negatives"):
+        others = "all items" if negatives == "all" else f"{negatives:,} sampled items"
+        seen = ", leaving out those its user has seen" if metrics.get("seen_left_out") else ""
+        print(f"Each row is measured against {others}{seen}.")

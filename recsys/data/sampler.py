@@ -87,7 +87,10 @@ def history_lengths(dataset: Dataset, positions: Array) -> Array:
     return rows.cut - dataset.histories.offsets[rows.user]
 
 
-def chunks(positions: Array, costs: Array) -> list[Array]:
-    """Positions in order, in batches bounded both in rows and in the events that they read."""
-    spent = np.cumsum(costs + _CHUNK_EVENTS // _CHUNK_ROWS)
+def chunks(positions: Array, costs: Array, copies: int = 1) -> list[Array]:
+    """Positions in order, in batches bounded both in rows and in the events that they read.
+
+    Each will be scored as `copies` rows.
+    """
+    spent = copies * np.cumsum(costs + _CHUNK_EVENTS // _CHUNK_ROWS)
     return np.split(positions, runs_of(spent // _CHUNK_EVENTS)[1:-1])

@@ -28,13 +28,13 @@ class ClickHead(nn.Module):
 
     def forward(
         self, context: Context, interests: Sequence[Interest]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The logits [R, labels] and, in training, each label's losses [R]."""
+    ) -> tuple[Tensor, dict[str, Tensor], None]:
+        """The logits [R, labels] and, in training, each label's losses [R]. It has no query."""
         parts = [interest.vector for interest in interests]
         if self.cross:
             parts += [interest.pooled * context.candidate for interest in interests]
         logits = self.mlp(torch.cat([*parts, context.candidate, context.profile], 1))
         if not self.training:
-            return logits, {}
+            return logits, {}, None
         losses = click_losses(logits, context.batch.labels).unbind(1)
-        return logits, dict(zip(self.loss_names, losses, strict=True))
+        return logits, dict(zip(self.loss_names, losses, strict=True)), None

@@ -5,11 +5,14 @@ from typing import Any, Literal
 
 import polars as pl
 
+from recsys.data.dataset import Dataset
 from recsys.errors import UserError
 from recsys.training import world
 from recsys.training.engine import Engine
 from recsys.training.run import Run
-from recsys.training.tasks import task_for
+from recsys.training.tasks import Measured, task_for
+
+_MAX_NEGATIVES = 10_000
 
 
 def evaluate(
@@ -17,10 +20,16 @@ def evaluate(
     split: Literal["valid", "test"] = "test",
     predictions: str | Path | None = None,
     *,
+    negatives: int | None = None,
     data: str | Path | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """The split's metrics. `predictions` is a Parquet file to write; `data`, a moved dataset."""
+    """The split's metrics. `predictions` is a Parquet file to write; `data`, a moved dataset.
+
+    With `negatives`, a next item is ranked among that many sampled items, not among all.
+    """
+    if negatives is not None and not 1 <= negatives <= _MAX_NEGATIVES:
+        raise UserError(f"--negatives is from 1 to {_MAX_NEGATIVES:,}, not {negatives:,}")
     if split not in ("valid", "test"):
         raise UserError(f"the split is valid or test, not '{split}'")
     if predictions and Path(predictions).exists() and not overwrite:
@@ -32,12 +41,19 @@ def evaluate(
         raise UserError(f"{dataset.path} has no {split} rows")
     engine = Engine(opened.config(), dataset, world.join())
     best.restore(engine)
-    measured = task_for(engine, dataset.rows("train")).measure(positions)
+    task = task_for(engine, dataset.rows("train"))
+    measured = task.measure(positions, negatives=negatives, predict=bool(predictions))
     if predictions and engine.world.leads:
-        columns = pl.DataFrame(measured.columns, nan_to_null=True)
-        labels = [name for name in dataset.schema.labels if name in measured.columns]
-        frame = dataset.describe(positions).hstack(columns.cast(dict.fromkeys(labels, pl.Int8)))
         Path(predictions).parent.mkdir(parents=True, exist_ok=True)
-        frame.write_parquet(predictions)
+        _frame(dataset, measured).write_parquet(predictions)
     protocol = "leave-one-out" if dataset.leave_one_out else "time split"
     return {"split": split, "protocol": protocol} | measured.metrics
+
+
+def _frame(dataset: Dataset, measured: Measured) -> pl.DataFrame:
+    rows = dataset.describe(measured.positions)
+    if measured.items is not None:
+        rows = rows.with_columns(item_id=dataset.codec.items.column(measured.items))
+    columns = pl.DataFrame(measured.columns, nan_to_null=True)
+    labels = {"label", *dataset.schema.labels} & measured.columns.keys()
+    return rows.hstack(columns.cast(dict.fromkeys(labels, pl.Int8)))

@@ -1,0 +1,146 @@
+"""Causal towers: the state after an event depends on that event and earlier ones alone.
+
+So rows whose windows begin at the same event share one pass, and each reads the state after its
+own last event. Shapes: S sequences, T the longest of a bucket, N events of all the sequences.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from recsys.config import Share
+from recsys.data.rows import runs_of
+from recsys.errors import UserError
+from recsys.model.context import Context, History
+from recsys.model.sharing import Prefixes
+from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.ops.indexed import gather
+from recsys.ops.search import window_positions
+
+MAX_LENGTH = 1024  # each row of an evaluation pays for a whole pass over its window
+_EVENTS_A_PASS = 1 << 14  # bounds the memory of scoring
+_PADDING_A_BUCKET = 256  # costs about as much as the calls for one more bucket
+
+
+class Sequences:
+    """The windows of some rows, longest first, end to end with no padding."""
+
+    def __init__(self, history: History, rows: Tensor) -> None:
+        start, lengths = history.start[rows], history.lengths[rows]
+        self.history, self.lengths = history, lengths
+        self._first = lengths.cumsum(0) - lengths  # [S]
+        sequence = torch.repeat_interleave(lengths)
+        self.place = torch.arange(len(sequence), device=lengths.device) - self._first[sequence]
+        self.positions = start[sequence] + self.place  # [N] in the history
+        self.rows = rows[sequence]  # [N] a row of the batch that reads the event's sequence
+
+    def earlier(self, values: Tensor, steps: range) -> Tensor:
+        """[N, X] -> [N, len(steps), X]: from so many events back; zero before the first."""
+        back = torch.tensor(steps, device=values.device)
+        index = torch.arange(len(values), device=values.device)[:, None] - back
+        return gather(values, index.masked_fill_(self.place[:, None] < back, -1))
+
+    def padded(self, apply: Callable[..., Tensor], *values: Tensor) -> Tensor:
+        """Run a causal function of [S, T, ...] tensors over [N, ...] ones, in buckets by length."""
+        shapes, pad, unpad = self._buckets
+        sizes = [count * longest for count, longest in shapes]
+        parts = zip(*(each.index_select(0, pad).split(sizes) for each in values), strict=True)
+        results = [
+            apply(*(each.unflatten(0, shape) for each in part)).flatten(0, 1)
+            for shape, part in zip(shapes, parts, strict=True)
+        ]
+        return torch.cat(results).index_select(0, unpad)
+
+    @cached_property
+    def _buckets(self) -> tuple[list[tuple[int, int]], Tensor, Tensor]:
+        shapes: list[tuple[int, int]] = []
+        padding = 0
+        for length in self.lengths.tolist():
+            if shapes and (padding := padding + shapes[-1][1] - length) <= _PADDING_A_BUCKET:
+                shapes[-1] = shapes[-1][0] + 1, shapes[-1][1]
+            else:
+                shapes.append((1, length))
+                padding = 0
+        firsts, stops = (
+            ends.split([count for count, _ in shapes])
+            for ends in (self._first, self._first + self.lengths)
+        )
+        pad = torch.cat(
+            [
+                window_positions(first, stop, longest).flatten()
+                for first, stop, (_, longest) in zip(firsts, stops, shapes, strict=True)
+            ]
+        )
+        # Padding comes last, where nothing causal can see it, so it may hold any event.
+        return shapes, pad.clamp(min=0), (pad >= 0).nonzero()[:, 0]
+
+
+class Dropout(nn.Dropout):
+    """On the CPU, torch draws uniform numbers four times as fast as it draws a mask."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu):
+            return super().forward(values)
+        return values * torch.rand(values.shape).ge_(self.p).div_(1 - self.p)
+
+
+class CausalConfig(WindowConfig):
+    dropout: Share = 0.2
+    pretrain_epochs: NonNegativeFloat = 0.0  # of predicting the next item alone, before the rest
+
+
+class CausalTower(Tower):
+    """A subclass gives `encode`."""
+
+    Config: ClassVar[Any] = CausalConfig
+    sees_candidate = False
+
+    def __init__(self, config: CausalConfig, shapes: Shapes) -> None:
+        super().__init__()
+        self._window = source = shapes.recent(config.length)
+        if source.length > MAX_LENGTH:
+            raise UserError(
+                f"it reads at most {MAX_LENGTH:,} events, not {source.length:,}: "
+                "set its length, or lower history.max_length"
+            )
+        self.sources, self.length, self.width = (source,), source.length, shapes.item
+        self.pretrain_epochs = config.pretrain_epochs
+
+    def encode(self, events: Tensor, sequences: Sequences) -> tuple[Tensor, Tensor | None]:
+        """[N, D] -> each event's state [N, D], and maybe its attention [N, H, longest]."""
+        raise NotImplementedError
+
+    def forward(self, context: Context) -> Interest:
+        # A window that slid by one event would need a pass a row, so in training it jumps.
+        prefixes = Prefixes.of(context, self._window, self.length if self.training else 1)
+        history, longest = prefixes.history, prefixes.steps.shape[1]
+        states = gather(context.items, torch.full_like(history.start, -1))  # zero, and in the graph
+        weights = None
+        for sequences, rows, last in _passes(prefixes):
+            events = history.embed(sequences.positions) * self.width**0.5
+            encoded, attended = self.encode(events, sequences)
+            states = states.index_copy(0, rows, encoded.index_select(0, last).to(states.dtype))
+            if attended is not None:
+                if weights is None:
+                    weights = attended.new_zeros(len(states), attended.shape[1], longest)
+                weights[rows] = F.pad(attended[last], (0, longest - attended.shape[2]))
+        attention = None if weights is None else Attention(history, history.positions(), weights)
+        return Interest(states, history.lengths, states, attention=attention)
+
+
+def _passes(prefixes: Prefixes) -> Iterator[tuple[Sequences, Tensor, Tensor]]:
+    """The runs in bounded parts, each with the rows that read it and their last events in it."""
+    history = prefixes.history
+    lengths, order = history.lengths[prefixes.longest].sort(descending=True, stable=True)
+    run, first = order.argsort()[prefixes.run], lengths.cumsum(0) - lengths
+    parts = (first // _EVENTS_A_PASS)[lengths > 0]
+    for low, high in pairwise(runs_of(parts.cpu().numpy()).tolist()):
+        rows = ((run >= low) & (run < high) & (history.lengths > 0)).nonzero()[:, 0]
+        last = first[run[rows]] - first[low] + history.lengths[rows] - 1
+        yield Sequences(history, prefixes.longest[order[low:high]]), rows, last

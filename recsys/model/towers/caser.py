@@ -1,0 +1,48 @@
+"""Caser (Tang and Wang, WSDM 2018): the last few events as an image, convolved both ways."""
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import nn
+
+from recsys.config import Settings, Share
+from recsys.model.causal import Dropout
+from recsys.model.context import Context
+from recsys.model.tower import Interest, Shapes, Tower
+
+
+class Caser(Tower):
+    class Config(Settings):
+        length: int = Field(5, gt=0, le=32)  # the horizontal filters' work grows as its cube
+        horizontal: PositiveInt = 16  # filters of each height, from 1 to `length`
+        vertical: PositiveInt = 4
+        dropout: Share = 0.2
+
+    sees_candidate = False
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__()
+        source = shapes.recent(config.length)
+        self.sources, self.length, self.width = (source,), source.length, shapes.item
+        heights = range(1, self.length + 1)
+        self.horizontal = nn.ModuleList(
+            nn.Linear(height * self.width, config.horizontal) for height in heights
+        )
+        self.vertical = nn.Linear(self.length, config.vertical, bias=False)
+        features = self.length * config.horizontal + self.width * config.vertical
+        self.join = nn.Linear(features, self.width)
+        self.out = nn.Linear(self.width + shapes.user, self.width)
+        self.dropout, self.norm = Dropout(config.dropout), nn.LayerNorm(self.width)
+
+    def forward(self, context: Context) -> Interest:
+        history = context.history(*self.sources)
+        positions = history.stop[:, None] + torch.arange(-self.length, 0).to(history.stop)
+        positions.masked_fill_(positions < history.start[:, None], -1)
+        image = self.dropout(history.embed(positions) * self.width**0.5).mT  # [R, D, L]
+        features = [self.vertical(image).flatten(1)]
+        for height, filters in enumerate(self.horizontal, 1):
+            patches = image.unfold(2, height, 1).permute(0, 2, 3, 1).flatten(2)
+            features.append(filters(patches).amax(1).relu())
+        z = self.join(self.dropout(torch.cat(features, 1))).relu()
+        interest = self.norm(self.out(torch.cat([z, context.user], 1)))
+        interest = interest * (history.lengths > 0)[:, None]
+        return Interest(interest, history.lengths, interest)

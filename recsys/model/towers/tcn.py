@@ -1,0 +1,48 @@
+"""TCAN's long-term branch (Du et al., 2022): weigh events by the user, then convolve causally."""
+
+from functools import partial
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from recsys.config import Interval, Length
+from recsys.model.causal import CausalConfig, CausalTower, Dropout, Sequences
+from recsys.model.intervals import scaled_gaps
+from recsys.model.layers import mlp
+from recsys.model.tower import Shapes
+from recsys.ops.indexed import gather
+
+
+class TemporalConvolution(CausalTower):
+    class Config(CausalConfig):
+        kernel: PositiveInt = 3
+        dilations: tuple[Length, ...] = (1, 2, 4)  # it reaches 1 + (kernel - 1) * their sum events
+        intervals: bool = True
+        max_interval: Interval = 256
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__(config, shapes)
+        self.config, width = config, self.width
+        self.places = nn.Parameter(torch.zeros(self.length, width))
+        if config.intervals:
+            self.gaps = nn.Parameter(torch.zeros(config.max_interval + 1, width))
+        self.weigh = mlp(width + shapes.user, [width], 1)  # hᵀ ReLU(W_b e_j + W_u u + b_1) + b_2
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in config.dilations)
+        self.filters = nn.ModuleList(nn.Linear(config.kernel * width, width) for _ in self.norms)
+        self.dropout, self.norm = Dropout(config.dropout), nn.LayerNorm(width)
+
+    def encode(self, events: Tensor, sequences: Sequences) -> tuple[Tensor, None]:
+        config, history = self.config, sequences.history
+        x = events + gather(self.places, sequences.place)
+        if config.intervals:
+            scale = partial(scaled_gaps, most=config.max_interval)
+            x = x + gather(self.gaps, sequences.padded(scale, history.times[sequences.positions]))
+        x = self.dropout(x)
+        # A sigmoid: a softmax over the sequence would let later events into an earlier state.
+        user = history.context.user.index_select(0, sequences.rows)
+        x = x * self.weigh(torch.cat([x, user], 1)).sigmoid()
+        for dilation, norm, filters in zip(config.dilations, self.norms, self.filters, strict=True):
+            taps = sequences.earlier(norm(x), range(0, config.kernel * dilation, dilation))
+            x = x + self.dropout(filters(taps.flatten(1)).relu())
+        return self.norm(x), None
