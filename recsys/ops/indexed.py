@@ -37,6 +37,16 @@ def pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
     return pooled if pooled.shape[2] == table.shape[1] else pooled[..., : table.shape[1]]
 
 
+def nonzero_rows(table: Tensor) -> Tensor:
+    """[U, D] -> [U] bool."""
+    if not compiled(table):
+        return table.ne(0).any(1)
+    out = torch.empty(len(table), dtype=torch.bool)
+    threads()
+    indexed_cpu.nonzero_rows(*_arrays(table, out))
+    return out
+
+
 def masked_softmax(scores: Tensor, real: Tensor) -> Tensor:
     """Softmax over the last axis where `real`, and zero elsewhere, also if nothing is real."""
     return scores.masked_fill(~real, torch.finfo(scores.dtype).min).softmax(-1) * real

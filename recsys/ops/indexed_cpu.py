@@ -93,3 +93,12 @@ def spread(weights: Array, vectors: Array, index: Array, table: Array, parts: in
     """Each thread owns some table rows, so the sums do not depend on the number of threads."""
     for part in prange(parts):
         _spread_part(weights, vectors, index, table, np.int64(part), parts)
+
+
+@parallel_kernel
+def nonzero_rows(table: Array, out: Array) -> None:
+    for row in prange(len(table)):
+        found = False
+        for column in range(table.shape[1]):
+            found |= table[row, column] != 0
+        out[row] = found
