@@ -26,14 +26,15 @@ def dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """[R, H, D], [U, D], [R, K] -> [R, H, K], zero at padding."""
     if not compiled(table):
         return queries @ gather(table, index).mT
-    return _Dot.apply(_whole_lanes(queries), _whole_lanes(table), index.long().contiguous())
+    return _Dot.apply(_whole_lanes(queries.float()), _whole_lanes(table), index.long().contiguous())
 
 
 def pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """[R, H, K], [U, D], [R, K] -> [R, H, D]: the weighted sum, without padding."""
     if not compiled(table):
         return weights @ gather(table, index)
-    pooled = _Pool.apply(weights.contiguous(), _whole_lanes(table), index.long().contiguous())
+    weights = weights.float().contiguous()
+    pooled = _Pool.apply(weights, _whole_lanes(table), index.long().contiguous())
     return pooled if pooled.shape[2] == table.shape[1] else pooled[..., : table.shape[1]]
 
 

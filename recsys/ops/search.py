@@ -51,7 +51,8 @@ def top_k(
     if longest > k:
         fast = compiled(keys) and queries.shape[1] <= LANES
         search = _search_compiled if fast else _search_torch
-        search(queries, keys, slots, start, stop, bias, found)
+        with torch.autocast(keys.device.type, enabled=False):  # coarser scores would tie
+            search(queries.to(keys.dtype), keys, slots, start, stop, bias, found)
     return found
 
 
@@ -70,8 +71,8 @@ def _search_compiled(
         bias = Bias(none, none, none, zero, none, zero)
     by_event = torch.zeros(0) if bias.by_event is None else bias.by_event
     scan = (queries, keys, slots.int(), start, stop)
-    terms = (bias.now, bias.times, bias.edges, bias.by_age)
-    terms += (bias.outcomes.int(), bias.by_outcome, by_event)  # type: ignore[assignment]
+    by_age, by_outcome, outcomes = bias.by_age.float(), bias.by_outcome.float(), bias.outcomes.int()
+    terms = (bias.now, bias.times, bias.edges, by_age, outcomes, by_outcome, by_event.float())
     tiles = search_cpu.tiles(start.numpy(), stop.numpy(), found.shape[1], LANES // queries.shape[1])
     search_cpu.search(
         search_cpu.Scan(*(tensor.detach().contiguous().numpy() for tensor in scan)),
