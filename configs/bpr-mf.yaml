@@ -1,0 +1,6 @@
+# Matrix factorisation, the model of BPR (Rendle et al., UAI 2009).
+extends: sasrec
+model:
+  towers: {short: null, user: {type: bpr-mf}}
+  widths: {user: 64}
+features: {user_id: true}

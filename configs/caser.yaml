@@ -1,0 +1,6 @@
+# Caser (Tang and Wang, WSDM 2018).
+extends: sasrec
+model:
+  towers:
+    short: {type: caser, length: 5, dropout: 0.5}
+features: {user_id: true}

@@ -1,0 +1,5 @@
+# GRU4Rec (Hidasi et al., ICLR 2016).
+extends: sasrec
+model:
+  towers:
+    short: {type: gru4rec, dropout: 0.5}

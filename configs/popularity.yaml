@@ -1,0 +1,5 @@
+# The items chosen most often in training, for everyone.
+extends: sasrec
+model:
+  towers: {short: null, everyone: {type: popularity}}
+  widths: {item: 4}

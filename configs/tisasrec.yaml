@@ -1,0 +1,5 @@
+# TiSASRec (Li, Wang and McAuley, WSDM 2020).
+extends: sasrec
+model:
+  towers:
+    short: {positions: attention, intervals: true, max_interval: 256}
