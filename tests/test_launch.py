@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 from importlib import resources
+from pathlib import Path
 
 import pytest
 from torchx.runner import config, get_runner
@@ -138,3 +140,29 @@ def test_a_local_job_stays_on_loopback_and_retries_a_crash_but_not_a_mistake(tmp
     tries = [json.loads(line) for line in (tmp_path / "rank0.jsonl").read_text().splitlines()]
     threads = str(max(1, len(os.sched_getaffinity(0)) // 2))
     assert tries == [{"total": 3, "listening": ["0100007F"], "threads": threads}] * 2
+
+
+def test_two_nodes_train_one_model_and_a_second_job_cannot_take_its_folder(data, tmp_path):
+    torchx = Path(sysconfig.get_path("scripts")) / "torchx"
+    job = ["sim-soft", "--data", data, "--out", "run", "train.max_steps=3", "train.batch_size=64"]
+
+    def submit(shape):
+        return subprocess.run(
+            [torchx, "run", "-s", "local_cwd", "recsys.train", "-j", shape, "--", *job],
+            cwd=tmp_path,
+            env=os.environ | {"PATH": os.defpath},  # as if the environment were not activated
+            capture_output=True,
+            text=True,
+        )
+
+    first = submit("2x1")
+    assert first.returncode == 0, first.stderr
+    metrics = (tmp_path / "run" / "metrics.json").read_text()
+    assert json.loads(metrics)["train"]["steps"] == 3
+    assert json.loads(metrics)["train"]["samples"] == 3 * 64
+
+    second = submit("1x1")
+    assert second.returncode != 0
+    assert "--resume" in second.stderr
+    assert "Traceback" not in second.stderr
+    assert (tmp_path / "run" / "metrics.json").read_text() == metrics
