@@ -90,10 +90,11 @@ class Batcher:
         self.learned.update(learned)
         self._readers = {key: read for key, read in self._readers.items() if key not in learned}
 
-    def extend(self, unchanged: int, vectors: Vectors) -> None:
+    def extend(self, unchanged: int, vectors: Vectors, earlier: "Batcher | None" = None) -> None:
         """Bring what was learned up to date, in a batcher that holds one user's whole history.
 
-        It was learned from a history that began with the same `unchanged` events.
+        It was learned from a history that began with the same `unchanged` events. The indexes
+        of `earlier`, the batcher of that history, are then added to instead of built again.
         """
         if self._kept is not None:
             unchanged = int(self._kept.searchsorted(unchanged))
@@ -104,6 +105,24 @@ class Batcher:
                 if (learned := self.learned.get(source.key))
             }
         )
+        for source in self.inputs.sources:
+            if earlier and (reader := earlier._readers.get(source.key)):
+                self._readers[source.key] = source.reopen(
+                    reader,
+                    self.histories,
+                    self.catalog,
+                    self.learned.get(source.key, {}),
+                    unchanged,
+                )
+
+    @property
+    def nbytes(self) -> int:
+        """Of what it has made: indexes, and a copy of the positive events."""
+        made = list(self._readers.values())
+        if self._kept is not None:
+            kept = self.histories
+            made += [self._kept, kept.item, kept.time, *kept.codes.values()]
+        return sum(getattr(each, "nbytes", 0) for each in made)
 
     def cost(self, lengths: Array) -> Array:
         """About how many entries the towers read for rows with histories of these lengths."""

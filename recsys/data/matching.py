@@ -31,28 +31,26 @@ class Matching(Source):
 
     def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
         indexes = [self._index(column, histories, catalog, learned) for column, _ in self.levels]
+        return _Reader(self, histories, catalog, learned, indexes)
 
-        def read(rows: Rows) -> Spans:
-            base = histories.offsets[rows.user]
-            cut = rows.cut - base
-            oldest = np.maximum(cut - self.length, 0)
-            found = np.full((len(rows), sum(cap for _, cap in self.levels)), -1, np.int64)
-            counts = np.zeros(len(rows), np.int64)
-            for (column, cap), (bounds, entries) in zip(self.levels, indexes, strict=True):
-                wanted = self.keys_of(column, catalog, learned, rows.item)
-                row = np.repeat(np.arange(len(rows)), np.diff(wanted.offsets))  # of each key
-                key, user = wanted.values.astype(np.int64) << _PLACE_BITS, rows.user[row]
-                low, high = (
-                    search_ranges(entries, bounds[user], bounds[user + 1], key | place[row])
-                    for place in (oldest, cut)
-                )
-                _add_newest(entries, wanted.offsets, low, high, cap, found, counts)
-            found.sort(axis=1)
-            positions = (found + base[:, None])[found >= 0]
-            ends = offsets_of(counts)
-            return Spans.at(histories, positions, np.diff(ends[rows.groups]), ends[:-1], ends[1:])
-
-        return read
+    def reopen(
+        self,
+        earlier: Reader,
+        histories: Histories,
+        catalog: Catalog,
+        learned: Learned,
+        unchanged: int,
+    ) -> Reader:
+        assert isinstance(earlier, _Reader)
+        rest = histories.item[unchanged:], histories.time[unchanged:]
+        later, indexes = Histories(np.array([0, len(rest[0])]), *rest), []
+        for (column, _), (_, entries) in zip(self.levels, earlier.indexes, strict=True):
+            if unchanged < len(earlier.histories.item):
+                entries = entries[entries & ((1 << _PLACE_BITS) - 1) < unchanged]
+            new = self._index(column, later, catalog, learned)[1] + unchanged
+            entries = np.insert(entries, entries.searchsorted(new), new)
+            indexes.append((np.where(histories.offsets, len(entries), 0), entries))
+        return _Reader(self, histories, catalog, learned, indexes)
 
     def _index(
         self, column: str, histories: Histories, catalog: Catalog, learned: Learned
@@ -74,6 +72,40 @@ class Matching(Source):
             lengths.append(np.diff(bounds))
             entries.append(chunk)
         return offsets_of(np.concatenate(lengths)), np.concatenate(entries)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    source: Matching
+    histories: Histories
+    catalog: Catalog
+    learned: Learned
+    indexes: list[tuple[Array, Array]]  # by level; see `Matching._index`
+
+    @property
+    def nbytes(self) -> int:
+        return sum(entries.nbytes for _, entries in self.indexes)
+
+    def __call__(self, rows: Rows) -> Spans:
+        source, histories = self.source, self.histories
+        base = histories.offsets[rows.user]
+        cut = rows.cut - base
+        oldest = np.maximum(cut - source.length, 0)
+        found = np.full((len(rows), sum(cap for _, cap in source.levels)), -1, np.int64)
+        counts = np.zeros(len(rows), np.int64)
+        for (column, cap), (bounds, entries) in zip(source.levels, self.indexes, strict=True):
+            wanted = source.keys_of(column, self.catalog, self.learned, rows.item)
+            row = np.repeat(np.arange(len(rows)), np.diff(wanted.offsets))  # of each key
+            key, user = wanted.values.astype(np.int64) << _PLACE_BITS, rows.user[row]
+            low, high = (
+                search_ranges(entries, bounds[user], bounds[user + 1], key | place[row])
+                for place in (oldest, cut)
+            )
+            _add_newest(entries, wanted.offsets, low, high, cap, found, counts)
+        found.sort(axis=1)
+        positions = (found + base[:, None])[found >= 0]
+        ends = offsets_of(counts)
+        return Spans.at(histories, positions, np.diff(ends[rows.groups]), ends[:-1], ends[1:])
 
 
 @kernel

@@ -37,7 +37,7 @@ class Spans:
         return cls(item, time, codes, lengths, start, stop)
 
 
-Reader = Callable[[Rows], Spans]
+Reader = Callable[[Rows], Spans]  # one that holds an index also has `nbytes`
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,17 @@ class Source(ABC):
     @abstractmethod
     def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
         """Build whatever index it needs. No row may be given an event at or after its cut."""
+
+    def reopen(
+        self,
+        earlier: Reader,
+        histories: Histories,
+        catalog: Catalog,
+        learned: Learned,
+        unchanged: int,
+    ) -> Reader:
+        """`open` for one user's history, whose first `unchanged` events `earlier` also read."""
+        return self.open(histories, catalog, learned)
 
     @abstractmethod
     def cost(self, lengths: Array) -> Array:
