@@ -22,6 +22,8 @@ for command in (
     cluster.cluster,
     serve.export,
     serve.score,
+    serve.recommend,
+    serve.serve,
 ):
     app.command()(command)
 

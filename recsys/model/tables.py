@@ -36,11 +36,19 @@ class PlainTables:
         values = bags.values().split(bags.length_per_key())
         lengths = bags.lengths().view(len(keys), -1)
         starts = lengths.cumsum(1) - lengths
-        return torch.cat([self._sums(*each) for each in zip(keys, values, starts, strict=True)], 1)
+        return torch.cat([self.sums(*each) for each in zip(keys, values, starts, strict=True)], 1)
 
-    def _sums(self, key: str, ids: Tensor, starts: Tensor) -> Tensor:
+    def sums(self, key: str, ids: Tensor, starts: Tensor) -> Tensor:
+        """[bags, width] of one table."""
         weight = self.weights[key]
         if key in self.scales:
             weight = weight.index_select(0, ids) * self.scales[key].index_select(0, ids)[:, None]
             ids = torch.arange(len(ids))
         return F.embedding_bag(ids, weight, starts, mode="sum")
+
+    def products(self, key: str, query: Tensor) -> Tensor:
+        """[width] -> [size]: its inner product with every row of one table."""
+        if key not in self.scales:
+            return self.weights[key] @ query
+        blocks = self.weights[key].split(1 << 12)  # each stays in the cache as floats
+        return torch.cat([block.float() @ query for block in blocks]) * self.scales[key]

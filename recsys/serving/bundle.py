@@ -13,6 +13,7 @@ Nothing in it can run code, though a config may name a user's own tower, which i
 import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,9 @@ from torch import Tensor
 from xxhash import xxh3_128
 
 from recsys import config as configs
+from recsys.data.batch import Batcher
 from recsys.data.dataset import Dataset
-from recsys.data.sources import Learned
+from recsys.data.sources import Learned, learned_by_user
 from recsys.data.store import Array
 from recsys.errors import UserError
 from recsys.model.ranker import Ranker
@@ -100,14 +102,32 @@ class Bundle:
         self.dataset = Dataset.open(folder / "data")
         self.model = Ranker(self.config, self.dataset.schema).eval().requires_grad_(False)
         self.model.load_state_dict(load(folder / "dense.safetensors"))
+        inputs = self.model.inputs
+        self.outputs = 1 if self.model.next_item else len(inputs.labels)
+        self.context = {feature.column for feature in inputs.profile if feature.owner == "event"}
+        if self.model.next_item:  # its head reads nothing of a request but the user
+            self.context.clear()
         self.tables = load_tables(folder, self.model)
         self.item_context = _arrays(folder / "context.safetensors")  # column -> [items] codes
         self.learned: dict[str, dict[str, Array]] = {}
-        for key, array in _arrays(folder / "learned.safetensors").items():
+        self._mapped = _arrays(folder / "learned.safetensors")
+        for key, array in self._mapped.items():
             source, _, name = key.rpartition("/")
             self.learned.setdefault(source, {})[name] = array
+        self.learned_of = learned_by_user(self.model.inputs.sources, self.learned)
         if Manifest.read(folder).version != self.version:
             raise UserError(f"{path} was replaced while it was being opened: try again")
+
+    @cached_property
+    def batcher(self) -> Batcher:
+        """Over every stored history. Its indexes are built on first use."""
+        return Batcher(
+            self.model.inputs, self.dataset.histories, self.dataset.catalog, self.learned
+        )
+
+    def maps(self, learned: Array) -> bool:
+        """Whether a learned array is part of the bundle's file, and so costs no memory."""
+        return any(np.may_share_memory(learned, array) for array in self._mapped.values())
 
 
 def table_file(folder: Path, key: str) -> Path:

@@ -1,9 +1,13 @@
 """What may be asked, and the limits on it: the same over HTTP, in a file and in Python."""
 
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
+import polars as pl
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -11,16 +15,19 @@ from pydantic import (
     PlainValidator,
     StrictBool,
     ValidationError,
-    field_validator,
 )
 from pydantic_core import from_json
 
-from recsys.config import MAX_HISTORY
+from recsys.data.codec import Codec
+from recsys.data.codec.features import encode, unreadable
+from recsys.data.codec.rules import REQUIRED
+from recsys.data.codec.values import column_name
+from recsys.data.store import Array
 from recsys.errors import UserError, suggest
 
 MAX_BODY = 32 << 20  # bytes
 MAX_CANDIDATES = 10_000
-MAX_SUPPLIED = min(200_000, MAX_HISTORY)  # events in a request's own history
+MAX_SUPPLIED = 200_000  # events in a request's own history
 MAX_EVENTS = 10_000  # posted at once
 MAX_RECOMMENDED = 1_000
 MAX_FIELDS = 256  # of an event or a context
@@ -62,7 +69,7 @@ class UserRequest(Request):
     timestamp: Any = Field(
         None, description="Only events strictly before it count. Default: now.", examples=[None]
     )
-    history: Annotated[list[Fields], Field(max_length=MAX_SUPPLIED)] | None = Field(
+    history: Annotated[list[Fields], Field(max_length=MAX_SUPPLIED, fail_fast=True)] | None = Field(
         None, description="Events to use instead of the stored ones.", examples=[None]
     )
     context: Fields = Field(
@@ -89,18 +96,29 @@ class RecommendRequest(UserRequest):
 class EventsRequest(Request):
     events: list[Event] = Field(max_length=MAX_EVENTS, fail_fast=True)
 
-    @field_validator("events")
-    @classmethod
-    def _narrow(cls, events: list[Event]) -> list[Event]:
-        if len(set().union(*(event.model_extra or () for event in events))) > MAX_FIELDS:
-            raise ValueError(f"at most {MAX_FIELDS} different fields")
-        return events
+
+@dataclass(frozen=True)
+class Asked:
+    """Candidates, encoded, each with its time and context."""
+
+    time: Array  # [R] int64
+    item: Array  # [R]
+    context: Mapping[str, Array]  # event column -> [R]
+
+    def take(self, rows: Array | slice) -> "Asked":
+        context = {name: codes[rows] for name, codes in self.context.items()}
+        return Asked(self.time[rows], self.item[rows], context)
+
+    def about(self, items: Array) -> "Asked":
+        """Other items, at the time and in the context of the first."""
+        return replace(self.take(np.zeros(len(items), np.int64)), item=items)
 
 
+Given = Mapping[str, Any] | bytes | str  # a request, or its JSON
 R = TypeVar("R", bound=Request)
 
 
-def parse(kind: type[R], given: R | Mapping[str, Any] | bytes | str) -> R:
+def parse(kind: type[R], given: R | Given, defaults: Mapping[str, Any] | None = None) -> R:
     """From JSON text or a mapping. The error names the first few fields at fault."""
     if isinstance(given, kind):
         return given
@@ -112,10 +130,43 @@ def parse(kind: type[R], given: R | Mapping[str, Any] | bytes | str) -> R:
     if not isinstance(given, Mapping):
         raise UserError(f"a request is a JSON object with {', '.join(kind.model_fields)}")
     try:
-        return kind.model_validate(given)
+        return kind.model_validate({**(defaults or {}), **given})
     except ValidationError as error:
         mistakes = error.errors(include_url=False, include_input=False)[:5]
         raise UserError("; ".join(_describe(kind, mistake) for mistake in mistakes)) from None
+
+
+def context_codes(codec: Codec, name: str, cells: list[Any] | pl.Series) -> Array:
+    """A context feature's values, read as the log's column was."""
+    if name not in codec.encoders:
+        raise UserError(f"context: unknown feature {name!r}; {suggest(name, codec.encoders)}")
+    if isinstance(cells, list):
+        if any(isinstance(cell, list | dict) for cell in cells):
+            raise UserError(f"context.{name}: a value, or a list with one for each candidate")
+        texts = [str(c).lower() if isinstance(c, bool) else c for c in cells]
+        cells = pl.Series([None if text is None else str(text) for text in texts], dtype=pl.String)
+    if (wrong := unreadable(codec.encoders[name], cells)).any():
+        raise UserError(f"context.{name}: {cells.filter(wrong)[0]!r} is not a number")
+    return encode(codec.encoders[name], cells)
+
+
+def by_role(events: list[dict[str, Any]], columns: Mapping[str, str]) -> list[dict[str, Any]]:
+    """Fields named as `prepare` names columns. `columns` is its `--column`: role -> name."""
+    roles = {name: role for role, name in columns.items()}
+    names = {key: column_name(str(key)) for key in set().union(*events)}
+    if len(names) > MAX_FIELDS:
+        raise UserError(f"events may have at most {MAX_FIELDS} different fields")
+    names = {
+        key: name if name in REQUIRED else roles.get(name, name) for key, name in names.items()
+    }
+    if all(key == name for key, name in names.items()):
+        return events
+    renamed = [{names[key]: value for key, value in event.items()} for event in events]
+    for i, (event, now) in enumerate(zip(events, renamed, strict=True)):
+        if len(now) < len(event):
+            twice = Counter(names[key] for key in event).most_common(1)[0][0]
+            raise UserError(f"event {i}: two of its fields are read as {twice!r}")
+    return renamed
 
 
 def _describe(kind: type[Request], mistake: Mapping[str, Any]) -> str:

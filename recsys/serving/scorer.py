@@ -1,59 +1,219 @@
-"""Requests to scores, through the trainer's own batches and towers."""
+"""Requests to answers, through the trainer's own batches and towers."""
 
+import threading
 import time
-from collections.abc import Mapping
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
 
 from recsys.data.batch import Batcher
-from recsys.data.rows import Rows
-from recsys.data.sources import learned_by_user
-from recsys.data.store import Histories
+from recsys.data.rows import Rows, cuts, runs_of
+from recsys.data.sampler import chunks
+from recsys.data.store import Array
+from recsys.errors import UserError
+from recsys.model.ranker import Output
 from recsys.ops.noise import keyed
 from recsys.serving.bundle import Bundle
-from recsys.serving.requests import ScoreRequest, parse
+from recsys.serving.explain import explain
+from recsys.serving.metrics import Metrics
+from recsys.serving.posted import Events, Posted
+from recsys.serving.requests import (
+    Asked,
+    EventsRequest,
+    Given,
+    RecommendRequest,
+    ScoreRequest,
+    UserRequest,
+    by_role,
+    context_codes,
+    parse,
+)
+from recsys.serving.shortlist import Catalogue
+from recsys.serving.users import User, Users
+
+Answer = dict[str, Any]
+
+# The kernels use every core, and one of Numba's thread pools aborts if two threads enter it.
+_COMPUTING = threading.RLock()
+_ROWS = 1024  # candidates ranked at a time
+_EVENTS_A_USER = 10_000  # indexed in about the time that a batch for one user alone costs
 
 
 class Scorer:
-    def __init__(self, bundle: str | Path) -> None:
-        self.bundle = Bundle(bundle)
-        self._learned = learned_by_user(self.bundle.model.inputs.sources, self.bundle.learned)
+    """One bundle, the events posted since, and a cache of users. Threads may share it."""
 
-    @torch.no_grad()
-    def score(self, request: Mapping[str, Any] | str) -> dict[str, Any]:
-        asked, bundle = parse(ScoreRequest, request), self.bundle
-        if not asked.candidates:
-            return {"scores": []}
-        codec, stored = bundle.dataset.codec, bundle.dataset.histories
-        user = int(codec.users.encode([asked.user_id or ""])[0])
-        if asked.history is None:
-            own = slice(*stored.offsets[user : user + 2])
-            codes = {name: column[own] for name, column in stored.codes.items()}
-            unchanged = own.stop - own.start
-            events = Histories(np.array([0, unchanged]), stored.item[own], stored.time[own], codes)
-        else:
-            events, unchanged = codec.events(asked.history), 0
-        learned = self._learned(user if unchanged else 0)
-        batcher = Batcher(bundle.model.inputs, events, bundle.dataset.catalog, learned)
-        batcher.extend(unchanged, lambda ids: bundle.tables.look_up(batcher.item_bags(ids)).numpy())
-        now = time.time_ns() if asked.timestamp is None else codec.time(asked.timestamp)
-        item = codec.items.encode(asked.candidates)
-        each = np.ones(len(item), np.int64)
-        context = {name: codes[item] for name, codes in bundle.item_context.items()}
-        context |= {name: code * each for name, code in codec.context(asked.context).items()}
-        rows = Rows(
-            user=0 * each,
-            user_id=user * each,
-            cut=events.time.searchsorted(now) * each,
-            time=now * each,
-            item=item,
-            codes=context,
-            noise=keyed(user) * each,
-            groups=np.array([0, len(item)]),
+    def __init__(self, bundle: str | Path, cache_mb: int = 1024) -> None:
+        self.bundle = Bundle(bundle)
+        self.version, self._codec = self.bundle.version, self.bundle.dataset.codec
+        self._columns = self.bundle.dataset.meta.settings.get("columns", {})
+        self._catalogue = Catalogue(self.bundle)
+        self.posted = Posted(self.bundle.dataset)
+        self.users = Users(self.bundle, self.posted, cache_mb << 20)
+        self.metrics: Metrics | None = None
+
+    def score(self, request: ScoreRequest | Given) -> Answer:
+        """`{"scores": [...]}`, one for each candidate."""
+        request = parse(ScoreRequest, request)
+        asked = self._asked(request, self._codec.items.encode(request.candidates))
+        with self._user(request) as user:
+            return self._answer(request, user, asked)
+
+    def recommend(self, request: RecommendRequest | Given) -> Answer:
+        """`{"items": [...], "scores": [...]}`, the best first."""
+        request = parse(RecommendRequest, request)
+        for name, value in request.context.items():
+            if isinstance(value, list):
+                raise UserError(f"context.{name}: one value, as there is no list of candidates")
+        one = self._asked(request, np.zeros(1, np.int32))
+        with self._user(request) as user:
+            past = user.events.item[: user.events.time.searchsorted(one.time[0])]
+            items, logits = self._catalogue.best(
+                lambda items: self._outputs(user, one.about(items)),
+                past,
+                request.k,
+                request.exclude_seen,
+            )
+            answer = self._answer(request, user, one.about(items), logits)
+        return {"items": self._codec.items.decode(items), **answer}
+
+    def post(
+        self, request: EventsRequest | Given, record: Callable[[Events], None] | None = None
+    ) -> dict[str, int]:
+        """Add `{"events": [...]}` to their users' histories, in memory: all of them or none."""
+        given = [dict(event) for event in parse(EventsRequest, request).events]
+        for event in given:
+            if event["event_id"] is None:
+                del event["event_id"]
+        events = by_role(given, self._columns)
+        for event in events:  # by its id, a later bundle knows whether it holds an event
+            event["event_id"] = str(event.get("event_id") or uuid.uuid4().hex)
+        accepted = self.posted.add(events, record) if events else 0
+        return {"accepted": accepted, "repeated": len(events) - accepted}
+
+    def score_rows(self, users: pl.Series, asked: Asked) -> Array:
+        """[rows, labels] for any users and times. Many stored users share a batch."""
+        dataset, logits = self.bundle.dataset, torch.empty(len(users), self.bundle.outputs)
+        code = self._codec.users.encode(users).astype(np.int64)
+        alone = users.is_in([user for user in users.unique() if user in self.posted]).to_numpy()
+        if len(np.unique(code)) * _EVENTS_A_USER < dataset.meta.events:
+            alone = np.ones(len(users), bool)
+
+        together = np.flatnonzero(~alone)
+        together = together[np.lexsort((asked.time[together], code[together]))]
+        if len(together):
+            batcher, histories = self.bundle.batcher, dataset.histories
+            cut = cuts(histories, code, asked.time)
+            costs = batcher.cost(cut - histories.offsets[code])
+            for at in chunks(together, costs[together]):
+                rows = self._rows(asked.take(at), code[at], code[at], cut[at])
+                logits[at] = self._run(batcher, rows).logits
+        rows_of = pl.DataFrame({"user": users, "time": asked.time}).with_row_index().filter(alone)
+        for user_id, listed in rows_of.sort("time").group_by("user").agg("index").iter_rows():
+            at = np.array(listed)
+            with self._user(UserRequest.model_construct(user_id=user_id)) as user:
+                logits[at] = torch.cat([out.logits for out in self._outputs(user, asked.take(at))])
+        return self.bundle.model.scores(logits).numpy()
+
+    def warm_up(self) -> None:
+        """Load the compiled kernels, which would otherwise delay the first requests."""
+        lengths = np.diff(self.bundle.dataset.histories.offsets)
+        user = self._codec.users.decode([np.abs(lengths - 2000).argmin()])[0] or "?"
+        self.score({"user_id": user, "candidates": self._codec.items.decode([1])})
+
+    def _asked(self, request: UserRequest, items: Array) -> Asked:
+        now = time.time_ns() if request.timestamp is None else self._codec.time(request.timestamp)
+        context = {}
+        for name, value in request.context.items():
+            if isinstance(value, list) and len(value) != len(items):
+                raise UserError(f"context.{name}: {len(value)} values for {len(items)} candidates")
+            codes = context_codes(self._codec, name, value if isinstance(value, list) else [value])
+            context[name] = np.broadcast_to(codes, len(items))
+        return Asked(np.full(len(items), now), items, context)
+
+    @contextmanager
+    def _user(self, request: UserRequest) -> Iterator[User]:
+        user_id, began = request.user_id or "", time.perf_counter()
+        if request.history is not None:
+            try:
+                events = self._codec.events(by_role(request.history, self._columns))
+            except UserError as error:
+                raise UserError(f"history: {error}") from None
+            with _COMPUTING:
+                yield self.users.supplied(user_id, events)
+            return
+        with _COMPUTING:
+            cached, user = user_id in self.users, self.users.take(user_id)
+            if self.metrics:
+                self.metrics.cache.labels("hit" if cached else "miss").inc()
+                self.metrics.stages.labels("history").observe(time.perf_counter() - began)
+            yield user
+            self.users.keep(user_id, user)
+
+    def _answer(
+        self, request: UserRequest, user: User, asked: Asked, ranked: torch.Tensor | None = None
+    ) -> Answer:
+        parts, explanations = [torch.empty(0, self.bundle.outputs)], []
+        if ranked is None or request.explain:
+            for output in self._outputs(user, asked):
+                parts.append(output.logits)
+                if request.explain:
+                    explanations += explain(self.bundle.dataset, output)
+        main, *others = self.bundle.model.scores(
+            torch.cat(parts) if ranked is None else ranked
+        ).T.tolist()
+        answer: Answer = {"scores": main}
+        if others:
+            answer["tasks"] = dict(zip(self.bundle.model.inputs.labels[1:], others, strict=True))
+        if request.explain:
+            answer["explanations"] = explanations
+        counts = {
+            "user": int(request.user_id is not None and user.code == 0),
+            "candidates": int((asked.item == 0).sum()),
+            "history": int((user.events.item == 0).sum()) if request.history else 0,
+            "context": len(self.bundle.context - {*asked.context, *self.bundle.item_context}),
+        }
+        if unknown := {kind: count for kind, count in counts.items() if count}:
+            answer["unknown"] = unknown
+        for kind, count in unknown.items() if self.metrics else ():
+            self.metrics.unknown.labels(kind).inc(count)  # type: ignore[union-attr]
+        return answer
+
+    def _outputs(self, user: User, asked: Asked) -> Iterator[Output]:
+        for first in range(0, len(asked.item), _ROWS):
+            part = asked.take(slice(first, first + _ROWS))
+            owner, cut = np.zeros_like(part.time), user.events.time.searchsorted(part.time)
+            yield self._run(user.batcher, self._rows(part, owner, owner + user.code, cut))
+
+    def _rows(self, asked: Asked, user: Array, user_id: Array, cut: Array) -> Rows:
+        usual = {name: codes[asked.item] for name, codes in self.bundle.item_context.items()}
+        return Rows(
+            user=user,
+            user_id=user_id,
+            cut=cut,
+            time=asked.time,
+            item=asked.item,
+            codes=usual | {k: v for k, v in asked.context.items() if k in self.bundle.context},
+            noise=keyed(user_id),
+            groups=runs_of(user),
         )
-        batch = batcher(rows)
-        logits = bundle.model(batch, bundle.tables.embed(batch)).logits
-        return {"scores": logits[:, 0].sigmoid().tolist()}
+
+    def _run(self, batcher: Batcher, rows: Rows) -> Output:
+        with _COMPUTING, torch.inference_mode():
+            began = time.perf_counter()
+            batch, built = batcher(rows), time.perf_counter()
+            embedded, looked_up = self.bundle.tables.embed(batch), time.perf_counter()
+            output, done = self.bundle.model(batch, embedded), time.perf_counter()
+        if self.metrics:
+            seconds = {
+                "batch": built - began,
+                "lookup": looked_up - built,
+                "model": done - looked_up,
+            }
+            self.metrics.scored(batch, output, seconds | output.seconds)
+        return output

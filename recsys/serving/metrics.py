@@ -1,0 +1,73 @@
+"""What a server shows at /metrics, in Prometheus form."""
+
+from collections.abc import Mapping
+
+import torch
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Info,
+    ProcessCollector,
+)
+
+from recsys.data.batch import Batch
+from recsys.model.ranker import Output
+
+_SECONDS = [scale * 10.0**power for power in range(-4, 1) for scale in (1, 2.5, 5)]
+_COUNTS = [0, 1, 2, 5, 10, 20, 50, 100, 200, 500, *(10**power for power in range(3, 7))]
+_NATS = [0.25, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 8]
+_SAMPLED = 8  # candidates of a batch whose counts and entropy enter the histograms
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, "recsys", registry=registry)
+
+        def gauge(name: str, text: str) -> Gauge:
+            return Gauge(name, text, (), "recsys", registry=registry)
+
+        def histogram(name: str, text: str, buckets: list, *labels: str) -> Histogram:
+            return Histogram(name, text, labels, "recsys", registry=registry, buckets=buckets)
+
+        self.model = Info("recsys_model", "The bundle being served", registry=registry)
+        self.swaps = counter("swaps", "New bundles, by outcome", "outcome")
+        self.requests = counter("requests", "Requests answered", "route", "status")
+        self.latency = histogram("request_seconds", "From arrival to answer", _SECONDS, "route")
+        self.in_flight = gauge("requests_in_flight", "Requests admitted and not yet answered")
+        self.stages = histogram("stage_seconds", "Time in each stage", _SECONDS, "stage")
+        self.candidates = counter("candidates", "Candidates scored")
+        self.empty = counter("empty_searches", "Candidates for which nothing was found", "tower")
+        self.found = histogram("events_found", "Events attended over", _COUNTS, "tower")
+        self.entropy = histogram("attention_entropy", "In nats, a head", _NATS, "tower")
+        self.lengths = histogram("history_length", "Events before a request", _COUNTS)
+        self.unknown = counter("unknown_ids", "Ids that the bundle does not know", "kind")
+        self.events = counter("events", "Events posted, new or repeated", "outcome")
+        self.writes = histogram("event_write_seconds", "Until on disk and counting", _SECONDS)
+        self.posted = gauge("posted_events", "Logged events that the bundle does not hold")
+        self.cache = counter("cache_lookups", "Users asked for", "outcome")
+        self.cache_bytes = gauge("cache_bytes", "Memory held by cached users")
+
+    def scored(self, batch: Batch, output: Output, seconds: Mapping[str, float]) -> None:
+        for stage, spent in seconds.items():
+            self.stages.labels(stage).observe(spent)
+        self.candidates.inc(len(batch))
+        self.lengths.observe(int(batch.seen[0]))
+        some = slice(None, None, -(-len(batch) // _SAMPLED))
+        for name, interest in output.interests.items():
+            found, observe = interest.found.numpy(), self.found.labels(name).observe
+            self.empty.labels(name).inc(int((found == 0).sum()))
+            for count in found[some].tolist():
+                observe(count)
+            if interest.attention is not None:
+                weights = interest.attention.weights[some].abs()  # DIN's are not shares
+                shares = weights / weights.sum(-1, keepdim=True)
+                entropies = torch.special.entr(shares).sum(-1).mean(1)
+                observe = self.entropy.labels(name).observe
+                for entropy in entropies[~entropies.isnan()].tolist():
+                    observe(entropy)

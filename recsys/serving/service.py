@@ -1,0 +1,97 @@
+"""What a server keeps: the scorer of the current bundle, and the event log that outlives it."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recsys.errors import UserError
+from recsys.serving.bundle import Manifest
+from recsys.serving.eventlog import EventLog
+from recsys.serving.metrics import Metrics
+from recsys.serving.requests import EventsRequest
+from recsys.serving.scorer import Scorer
+
+logger = logging.getLogger("recsys")
+
+
+class Service:
+    """A request takes `scorer` once, and so is answered by one version whatever is swapped."""
+
+    def __init__(self, bundle: Path, events: Path, cache_mb: int) -> None:
+        self._path, self._cache_mb = bundle, cache_mb
+        self.metrics = metrics = Metrics()
+        self._writing, self._swapping = threading.Lock(), threading.Lock()
+        self._refused: str | None = None  # why the bundle on disk is not the one being served
+        scorer = self._open()
+        self.log = EventLog(events)
+        try:
+            self._adopt(scorer)
+        except BaseException:
+            self.log.close()
+            raise
+        metrics.posted.set_function(lambda: len(self.scorer.posted))
+        metrics.cache_bytes.set_function(lambda: self.scorer.users.nbytes)
+
+    def post(self, request: EventsRequest | Mapping[str, Any] | bytes) -> dict[str, int]:
+        """Returns once the events are on disk and count."""
+        began = time.perf_counter()
+        with self._writing:
+            counts = self.scorer.post(request, self.log.append)
+        self.metrics.writes.observe(time.perf_counter() - began)
+        for outcome, count in counts.items():
+            self.metrics.events.labels(outcome).inc(count)
+        return counts
+
+    def reload(self) -> bool:
+        """Swap in the bundle that is at the path now, if it is another. A bad one is an error."""
+        with self._swapping:
+            if Manifest.read(self._path).version == self.scorer.version:
+                return False
+            try:
+                self._adopt(self._open())
+            except Exception:
+                self.metrics.swaps.labels("refused").inc()
+                raise
+            self.metrics.swaps.labels("swapped").inc()
+            logger.info("now serving version %s", self.scorer.version)
+            return True
+
+    def watch(self, stop: threading.Event, every: float) -> None:
+        """Reload until told to stop. A bundle that stays bad is tried ever less often."""
+        pause = every
+        while not stop.wait(pause):
+            try:
+                self.reload()
+                pause, self._refused = every, None
+            except Exception as error:
+                if str(error) != self._refused:
+                    logger.warning("still serving version %s: %s", self.scorer.version, error)
+                pause, self._refused = min(2 * pause, 30 * every), str(error)
+
+    def _open(self) -> Scorer:
+        scorer = Scorer(self._path, self._cache_mb)
+        scorer.warm_up()
+        scorer.metrics = self.metrics
+        return scorer
+
+    def _adopt(self, scorer: Scorer) -> None:
+        """Writers wait only while it takes what they wrote during its first pass over the log."""
+        done: dict[Path, int] = {}
+        self._replay(scorer, done)
+        with self._writing:
+            self._replay(scorer, done)
+            self.scorer = scorer
+        manifest = scorer.bundle.manifest
+        self.metrics.model.info({"version": manifest.version, "step": str(manifest.step)})
+
+    def _replay(self, scorer: Scorer, done: dict[Path, int]) -> None:
+        for place, events in self.log.read(done):
+            try:
+                scorer.posted.add(events)
+            except UserError as error:
+                raise UserError(
+                    f"this bundle cannot read the event log: {place}: {error}"
+                ) from None

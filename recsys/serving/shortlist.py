@@ -1,0 +1,127 @@
+"""A user's best items in a catalogue that is too large to rank whole.
+
+A ranker is not an inner product, but for one request it is near one. So some items are ranked, a
+query is fitted to their logits, and the items with the largest product with it are ranked next.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsys.data.store import Array, Bags
+from recsys.model.ranker import Output
+from recsys.ops.simd import kernel
+from recsys.serving.bundle import Bundle
+
+_OWN, _RANDOM = 128, 192  # items ranked first: the user's newest, and a fixed sample
+_ROUNDS, _EACH = 3, 256  # of fitting, and the items that each adds at least
+_RIDGE = 0.05
+_BLOCK = 1 << 16  # items looked up at a time
+
+Rank = Callable[[Array], Iterator[Output]]  # the model on these candidates, for one request
+
+
+class Catalogue:
+    """An item's vector here joins all of the model's features that the candidate decides."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._tables, self.size = bundle.tables, bundle.dataset.schema.items
+        inputs, known = bundle.model.inputs, bundle.dataset.catalog.items
+        self._bags: dict[str, Bags | None] = {}  # None: an item's code is its row
+        for feature in (*inputs.item_parts, *inputs.profile):
+            if feature.owner == "item":
+                self._bags[feature.key] = known.get(feature.column)
+            elif feature.owner == "event" and feature.column in bundle.item_context:
+                self._bags[feature.key] = Bags.of(bundle.item_context[feature.column])
+        rng = np.random.default_rng(0)
+        self._sample = 1 + rng.choice(self.size - 1, min(_RANDOM, self.size - 1), replace=False)
+
+    def best(self, rank: Rank, past: Array, k: int, exclude_seen: bool) -> tuple[Array, Tensor]:
+        """The `k` best items that it finds, the best first, and their logits [k, labels]."""
+        allowed = np.ones(self.size, bool)
+        allowed[0] = False
+        if exclude_seen:
+            allowed[past] = False
+        each = max(_EACH, k)
+        if np.count_nonzero(allowed) <= _OWN + _RANDOM + _ROUNDS * each:
+            items = np.flatnonzero(allowed)
+            logits = self._logits(rank, items)
+        elif self._bundle.model.next_item:  # it is an inner product, so this is exact
+            query = next(rank(self._sample[:1])).query
+            assert query is not None
+            items = _largest((self._keys @ query[0]).numpy(), allowed, k)
+            logits = self._logits(rank, items)
+        else:
+            items, logits = self._search(rank, past, allowed, each)
+        order = np.lexsort((items, -logits[:, 0].numpy()))
+        order = order[allowed[items[order]]][:k]
+        return items[order], logits[order]
+
+    def _search(self, rank: Rank, past: Array, allowed: Array, each: int) -> tuple[Array, Tensor]:
+        newest, first = np.unique(past[: -16 * _OWN : -1], return_index=True)
+        items = np.union1d(newest[first.argsort()[:_OWN]], self._sample)
+        logits, unranked = self._logits(rank, items), allowed.copy()
+        for _ in range(_ROUNDS):
+            unranked[items] = False
+            query = _fit(self._vectors(items), logits[:, 0])
+            more = _largest(self._products(query), unranked, each)
+            items, logits = np.r_[items, more], torch.cat([logits, self._logits(rank, more)])
+        return items, logits
+
+    def _logits(self, rank: Rank, items: Array) -> Tensor:
+        nothing = torch.empty(0, self._bundle.outputs)
+        return torch.cat([nothing, *(output.logits for output in rank(items))])
+
+    @cached_property
+    def _keys(self) -> Tensor:
+        """[items, D]"""
+        bundle, keys = self._bundle, torch.empty(self.size, self._bundle.model.shapes.item)
+        for part in np.array_split(np.arange(self.size), -(-self.size // _BLOCK)):
+            keys[part] = bundle.model.item_keys(
+                self._tables.look_up(bundle.batcher.item_bags(part))
+            )
+        return keys
+
+    def _products(self, query: Tensor) -> Array:
+        """[items]. Each table is read once, as it lies; no item's vector is ever joined."""
+        products = np.zeros(self.size, np.float32)
+        widths = [self._tables.weights[key].shape[1] for key in self._bags]
+        for (key, bags), part in zip(self._bags.items(), query.split(widths), strict=True):
+            by_row = self._tables.products(key, part).numpy()
+            if bags is None:
+                products += by_row
+            else:
+                _add_sums(by_row, bags.offsets, bags.values, products)
+        return products
+
+    def _vectors(self, items: Array) -> Tensor:
+        parts = []
+        for key, all_bags in self._bags.items():
+            bags = Bags.of(items) if all_bags is None else all_bags.take(items)
+            ids, starts = torch.from_numpy(bags.values).long(), torch.from_numpy(bags.offsets[:-1])
+            parts.append(self._tables.sums(key, ids, starts))
+        return torch.cat(parts, 1)
+
+
+def _largest(products: Array, allowed: Array, count: int) -> Array:
+    products[~allowed] = -np.inf
+    return np.sort(products.argpartition(-count)[-count:])
+
+
+def _fit(vectors: Tensor, logits: Tensor) -> Tensor:
+    """[n, D], [n] -> [D] by ridge regression."""
+    centred = (vectors - vectors.mean(0)).double()
+    gram = centred.T @ centred
+    gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-12)
+    return torch.linalg.solve(gram, centred.T @ logits.double()).float()
+
+
+@kernel
+def _add_sums(by_row: Array, offsets: Array, values: Array, out: Array) -> None:
+    for i in range(len(out)):
+        for j in range(offsets[i], offsets[i + 1]):
+            out[i] += by_row[values[j]]
