@@ -54,6 +54,9 @@ def prepare(
         Texts, _option(COLUMNS, "A 0/1 column, 'rating>=4' or action=buy.", "RULE", "--label")
     ] = None,
     categorical: Annotated[Texts, _option(COLUMNS, "Its values are names.", "COLUMN")] = None,
+    lists: Annotated[
+        Texts, _option(COLUMNS, "Its values are lists, not joined by |.", "COLUMN=SEP", "--list")
+    ] = None,
     ignore: Annotated[Texts, _option(COLUMNS, "Do not read it.", "COLUMN")] = None,
     valid_from: Annotated[Text, _option(SPLIT, "By default, at 80% of the rows.", "TIME")] = None,
     test_from: Annotated[Text, _option(SPLIT, "By default, at 90% of the rows.", "TIME")] = None,
@@ -66,7 +69,6 @@ def prepare(
     decimal_comma: Annotated[
         bool, _option(FILES, "1.234,5 is a number.", None, "--decimal-comma")
     ] = False,
-    list_separator: Annotated[Text, _option(FILES, "In a list, if not |.", "TEXT")] = None,
     time_unit: Annotated[Text, _option(TIMES, "By default, told by size.", "s|ms|us|ns")] = None,
     date_order: Annotated[Text, _option(TIMES, "For dates like 01/02/2024.", "dmy|mdy")] = None,
     time_format: Annotated[Text, _option(TIMES, "For any other form.", "STRFTIME")] = None,

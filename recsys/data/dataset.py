@@ -63,7 +63,7 @@ class Dataset:
             Ids(*self._vocabulary(role), meta.id_types[role]) for role in ("user_id", "item_id")
         )
         self.codec = Codec(
-            users, items, meta.rules, self.encoders("event"), self.schema.event_features
+            users, items, meta.rules, self.encoders("event"), self.schema.event_features, meta.start
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

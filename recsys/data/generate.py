@@ -22,6 +22,7 @@ START, SPAN = 1_672_531_200, 365 * 86_400  # the year 2023, in seconds
 FAVOURITES, STYLES, AGE_GROUPS = 6, 4, 6
 SESSION_EVENTS = 10  # on average
 BLOCK = 1_000_000  # events made at a time, in whole users
+LIMITS = {"users": 10**8, "events": 10**7, "items": 10**8}
 
 
 def _long_tailed(rng: np.random.Generator, count: Array | int, size: int) -> Array:
@@ -158,8 +159,8 @@ def generate(
     `events` is the mean for a user; with `equal_lengths`, every user has exactly that many.
     """
     for name, value in {"users": users, "events": events, "items": items}.items():
-        if not 1 <= value <= 10**8:
-            raise UserError(f"--{name} must be from 1 to 100,000,000, not {value}")
+        if not 1 <= value <= LIMITS[name]:
+            raise UserError(f"--{name} must be from 1 to {LIMITS[name]:,}, not {value}")
     if seed < 0:
         raise UserError(f"--seed must not be negative, but is {seed}")
     out = Path(out)

@@ -59,7 +59,7 @@ class Inspection(BaseModel):
             "items": f"{self.items:,}",
             "time range": f"{self.first} to {self.last} UTC, in {self.time_step}",
             "history lengths": ", ".join(f"{name} {n:,}" for name, n in self.lengths.items()),
-            "sessions": f"{self.sessions:,}, of {self.events / self.sessions:,.1f} events on average",
+            "sessions": f"{self.sessions:,}, of {self.events / self.sessions:,.1f} events each",
             "ties": f"{self.ties:.1%} of events share the time of the one before",
             "split": self.split,
         }

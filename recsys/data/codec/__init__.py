@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from recsys.data.codec import values as cells
-from recsys.data.codec.features import Buckets, Encoder, encode
+from recsys.data.codec.features import Encoder, encode, unreadable
 from recsys.data.codec.rules import KNOWN_AT, ROLES, Rules
+from recsys.data.codec.times import GAP_YEARS, YEAR
 from recsys.data.codec.vocabulary import Vocabulary
 from recsys.data.order import in_order
 from recsys.data.store import Array, Histories
@@ -39,10 +39,18 @@ class Codec:
     rules: Rules
     encoders: Mapping[str, Encoder]  # of the event features but for labels and completion
     sizes: Mapping[str, int]  # of all event features
+    start: int  # of the log
 
     def time(self, value: object) -> int:
         """Nanoseconds, from any form that a log may use."""
-        return self.rules.clock.read_one(value)
+        time = self.rules.clock.read_one(value)
+        self._check_unit(time, f"timestamp {value!r}")
+        return time
+
+    def _check_unit(self, time: int, what: str) -> None:
+        """Where the log's unit was stated, a number's size cannot correct a coarser one."""
+        if (unit := self.rules.clock.unit) and 0 < time < self.start - GAP_YEARS * YEAR:
+            raise UserError(f"{what} is long before the log, which counts time in '{unit}'")
 
     def events(self, records: Sequence[Mapping[str, Any]]) -> Histories:
         """One user's events, in canonical order."""
@@ -58,6 +66,8 @@ class Codec:
         if faults:
             fault = min(faults, key=lambda fault: (fault.first, fault.message))
             raise UserError(f"event {fault.first}: {fault.message}")
+        if (first := events["timestamp"].arg_min()) is not None:
+            self._check_unit(events["timestamp"][first], f"event {first}: its timestamp")
         return Histories(
             np.array([0, len(events)]),
             self.items.encode(events["item_id"]),
@@ -67,15 +77,16 @@ class Codec:
 
     def context(self, values: Mapping[str, Any]) -> dict[str, int]:
         """The code of each event feature that a request gives."""
-        codes = {}
-        for name, value in values.items():
-            if name not in self.encoders:
-                raise UserError(f"unknown context feature {name!r}; {suggest(name, self.encoders)}")
-            encoder, cell = self.encoders[name], _column(name, [value])
-            if isinstance(encoder, Buckets) and cells.is_given(cell)[0]:
-                if cells.as_numbers(cell)[0] is None:
-                    raise UserError(f"context feature {name!r} must be a number, not {value!r}")
-            codes[name] = int(encode(encoder, cell)[0])
+        return {name: int(self.feature(name, [value])[0]) for name, value in values.items()}
+
+    def feature(self, name: str, cells: Sequence[Any] | pl.Series) -> Array:
+        """[n] int32 codes of one event feature, such as each candidate's `duration`."""
+        if name not in self.encoders:
+            raise UserError(f"unknown context feature {name!r}; {suggest(name, self.encoders)}")
+        column = cells if isinstance(cells, pl.Series) else _column(name, list(cells))
+        codes = encode(self.encoders[name], column)
+        if not codes.all() and len(wrong := column.filter(unreadable(self.encoders[name], column))):
+            raise UserError(f"context feature {name!r} must be a number, not {wrong[0]!r}")
         return codes
 
 
@@ -83,8 +94,8 @@ def _column(name: str, given: list[Any]) -> pl.Series:
     """A field of some records as a column: as text, unless it is all integers."""
     kinds = set(map(type, given)) - {type(None)}
     if nested := kinds & {list, dict, tuple}:
-        index = next(i for i, value in enumerate(given) if type(value) in nested)
-        raise UserError(f"event {index}: {name} must be one value, not a list or an object")
+        value = next(value for value in given if type(value) in nested)
+        raise UserError(f"{name} must be one value, not {str(value)[:80]}")
     try:
         if kinds == {int} and all(v is None or abs(v) < 2**63 for v in given):
             return pl.Series(name, given, pl.Int64)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from recsys.data.codec.values import as_numbers, as_texts
+from recsys.data.codec.values import as_numbers, as_texts, is_given
 from recsys.data.codec.vocabulary import Vocabulary
 from recsys.data.store import Array
 
@@ -50,3 +50,10 @@ def encode(encoder: Encoder, cells: pl.Series) -> Array:
     if isinstance(encoder, Buckets):
         return encoder.encode(as_numbers(cells).to_numpy())
     return encoder.encode(as_texts(cells))
+
+
+def unreadable(encoder: Encoder, cells: pl.Series) -> pl.Series:
+    """Whether each cell holds something that its encoder must take as missing."""
+    if not isinstance(encoder, Buckets) or cells.dtype.is_integer():
+        return pl.repeat(False, len(cells), eager=True)
+    return is_given(cells) & as_numbers(cells).is_null()

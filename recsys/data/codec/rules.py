@@ -21,6 +21,7 @@ AMOUNTS = ("play_time", "duration")
 ROLES = (*REQUIRED, "label", "action", *AMOUNTS, "event_id", "outcome_time", *ITEM_ROLES)
 KNOWN_AT = "@known_at"  # the column of `Histories.time`; no header can be given this name
 
+_NUMBER = "write a number with no unit or thousands marks; if 1,5 is a half, pass --decimal-comma"
 _COMPARISONS = {
     ">=": (operator.ge, "at_least"),
     "<=": (operator.le, "at_most"),
@@ -105,11 +106,10 @@ class Rules(BaseModel, frozen=True):
             elif name in ("timestamp", "outcome_time"):
                 take(name, cells, self.clock.read(cells), "")
             elif name in AMOUNTS:
-                hint = "it must be a plain number (for 1,5 say --decimal-comma)"
-                take(name, cells, values.as_numbers(cells), hint)
+                take(name, cells, values.as_numbers(cells), _NUMBER)
         for label in self.labels:
             if label.column in raw:
-                hint = "it must be a plain number (for 1,5 say --decimal-comma)"
+                hint = _NUMBER
                 if not label.test:
                     hint = f"a label is 0 or 1; or give a rule, like --label '{label.column}>=4'"
                 take(label.name, raw[label.column], label.read(raw[label.column]), hint)

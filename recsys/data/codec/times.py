@@ -13,6 +13,8 @@ from recsys.errors import UserError
 
 Unit = Literal["s", "ms", "us", "ns"]
 UNITS: dict[Unit, int] = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+YEAR = 31_556_952 * SECOND
+GAP_YEARS = 10  # a time farther than this from the rest of a log is a mistake
 EARLIEST, LATEST = -2_208_988_800 * SECOND, 7_258_118_400 * SECOND  # the years 1900 to 2199
 
 # A number is in the coarsest unit that keeps it before LATEST.
@@ -39,7 +41,8 @@ class Clock(BaseModel, frozen=True):
             return _nulls(cells)
         if cells.dtype.is_integer() and not self.format:
             return self._epochs(cells.cast(pl.Int64, strict=False))
-        text = cells.cast(pl.String).str.strip_chars()
+        text = _written_out(cells) if cells.dtype.is_float() else cells.cast(pl.String)
+        text = text.str.strip_chars()
         times = self._parse(text, self.format) if self.format else _nulls(cells)
         for reader in (self._integers, self._decimals, self._dates):
             unread = (times.is_null() & text.is_not_null()).arg_true()
@@ -73,8 +76,8 @@ class Clock(BaseModel, frozen=True):
 
     def _decimals(self, text: pl.Series) -> pl.Series:
         # By digits, as float64 cannot hold nanoseconds. A short mantissa is a rounded time.
-        precise = text.str.contains(r"^\d\.\d{9,}[eE]\+?\d+$")
-        text = text.cast(pl.Float64, strict=False).cast(pl.String).zip_with(precise, text)
+        if (precise := text.str.contains(r"^\d\.\d{9,}[eE]\+?\d+$")).any():
+            text = _written_out(text.cast(pl.Float64, strict=False)).zip_with(precise, text)
         parts = text.str.extract_groups(r"^(\d+)(?:\.(\d{0,9})\d*|,(\d{1,2}|\d{4,9}))$").struct
         digits = parts[1].fill_null(parts[2]).str.pad_end(9, "0")
         return self._epochs(parts[0].cast(pl.Int64, strict=False), digits.cast(pl.Int64))
@@ -136,6 +139,12 @@ class Clock(BaseModel, frozen=True):
         return Clock(unit=unit)._epochs(cells.to_physical())
 
 
+def _written_out(floats: pl.Series) -> pl.Series:
+    """As text with no exponent."""
+    large = floats.cast(pl.Int64, strict=False).cast(pl.String) + ".0"
+    return large.zip_with(floats.abs() >= 1e15, floats.cast(pl.String))
+
+
 def _nulls(like: pl.Series) -> pl.Series:
     return pl.Series(like.name, dtype=pl.Int64).extend_constant(None, len(like))
 
@@ -143,8 +152,9 @@ def _nulls(like: pl.Series) -> pl.Series:
 class TimeStyle(BaseModel, frozen=True):
     """How a log wrote its times, so that results can show them the same way."""
 
-    kind: Literal["integer", "float", "digits", "date", "datetime", "text"] = "integer"
+    kind: Literal["integer", "float", "date", "datetime", "text"] = "integer"
     unit: Unit = "s"
+    dtype: str = "Int64"  # the Polars type of a column of whole numbers
     zone: str | None = None  # of a datetime column
     format: str = ""  # of text
     offset: int | None = None  # of text that names one, in minutes east of UTC
@@ -164,9 +174,11 @@ class TimeStyle(BaseModel, frozen=True):
             return cls._of_text(max(text, key=len))
         scale = clock.scale_of(np.array([numbers.median()]))[0]
         unit = next(name for name, size in UNITS.items() if size == scale)
-        if text.str.contains(".", literal=True).any():
+        if cells.dtype.is_float() or text.str.contains(".", literal=True).any():
             return cls(kind="float", unit=unit)
-        return cls(kind="digits" if typed and cells.dtype == pl.String else "integer", unit=unit)
+        if cells.dtype.is_integer():
+            return cls(unit=unit, dtype=str(cells.dtype))
+        return cls(unit=unit, dtype="String" if typed else "Int64")
 
     @classmethod
     def _of_text(cls, example: str) -> "TimeStyle":
@@ -183,13 +195,14 @@ class TimeStyle(BaseModel, frozen=True):
         return cls(kind="text", format=layout, offset=offset if suffix else None)
 
     def write(self, times: Array, clock: Clock) -> pl.Series:
-        if self.kind in ("integer", "float", "digits"):
+        if self.kind in ("integer", "float"):
             scale = UNITS[self.unit]
             whole, rest = np.divmod(times, scale)
             if self.kind == "float" or rest.any():
                 digits = pl.Series(rest * (SECOND // scale)).cast(pl.String).str.zfill(9)
                 return (pl.Series(whole).cast(pl.String) + "." + digits).cast(pl.Float64)
-            return pl.Series(whole).cast(pl.String if self.kind == "digits" else pl.Int64)
+            typed = pl.Series(whole).cast(getattr(pl, self.dtype), strict=False)
+            return pl.Series(whole) if typed.has_nulls() else typed  # an append may outgrow it
         instants = pl.Series(times + (self.offset or 0) * 60 * SECOND).cast(
             pl.Datetime("ns", "UTC")
         )

@@ -33,7 +33,7 @@ def as_ids(cells: pl.Series) -> pl.Series:
 
 
 def as_texts(cells: pl.Series) -> pl.Series:
-    """The value of a category, the same whether it was saved as 720, 720.0 or "720"."""
+    """The value of a category, the same whether it was saved as 720, 720.0 or " 720"."""
     if isinstance(cells.dtype, pl.List | pl.Array):
         lists = cells.arr.to_list() if isinstance(cells.dtype, pl.Array) else cells
         while isinstance(lists.dtype.inner, pl.List):  # type: ignore[attr-defined]
@@ -47,7 +47,8 @@ def as_texts(cells: pl.Series) -> pl.Series:
     text = cells.cast(pl.String)
     if cells.dtype.is_integer():
         return text
-    text = text.str.strip_chars().str.replace(r"^(-?\d+)\.0+$", "${1}")
+    text = text.str.normalize("NFKC").str.strip_chars().str.replace(r"^(-?\d+)\.0+$", "${1}")
+    text = text.replace({"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"})
     return text.set(text.is_in(_NO_TEXT).fill_null(False), None)
 
 

@@ -47,6 +47,9 @@ def prepare(
     out, given = Path(out).expanduser(), Options.of(options)
     if append:
         Manifest.read(out)
+    elif out.exists() and (not out.is_dir() or any(out.iterdir())):
+        more = "pass --append to add to it, " if (out / MANIFEST).exists() else ""
+        raise UserError(f"{out} already exists; {more}name a new folder, or remove it")
     try:
         with _locked(out), ExitStack() as stack:
             held = Dataset.open(out) if append else None
@@ -58,9 +61,6 @@ def prepare(
             vectors = find_sources({"items": item_vectors}, format_named(None), reader.report)
             sources: dict[str, list[Source]] = {"vectors": vectors["items"]}
             sources.update(found.items())
-            if not held and out.exists() and (not out.is_dir() or any(out.iterdir())):
-                more = "pass --append to add to it, " if (out / MANIFEST).exists() else ""
-                raise UserError(f"{out} already exists; {more}name a new folder, or remove it")
             root = out if held else stack.enter_context(staged(out.resolve()))
             _add_version(root, sources, reader, held, progress)
     except OSError as error:
@@ -114,7 +114,7 @@ def _complete(given: Options, held: Dataset | None) -> Options:
     declared = {
         "labels": options.labels or (() if options.leave_one_out else layout.labels),
         "categorical": tuple(dict.fromkeys((*options.categorical, *layout.categorical))),
-        "list_separator": options.list_separator or layout.list_separator,
+        "lists": {**layout.lists, **options.lists},
         "allow": (*options.allow, *layout.allow),
     }
     return options.model_copy(update=declared)

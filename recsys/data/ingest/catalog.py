@@ -54,29 +54,22 @@ class Features:
 
     def _encode(self, table: pl.DataFrame, name: str, trained: Array) -> Bags:
         reader, cells, owner = self.reader, table[name], table[OWNER].to_numpy()
-        pairs = table.select(OWNER, name)
-        if not isinstance(self.encoders.get(name), Buckets) and not cells.dtype.is_numeric():
-            separator = reader.options.list_separator or "|"
-            if name != "author_id" or cells.dtype.is_nested():
-                pairs = pairs.with_columns(values.as_lists(cells, separator)).explode(name)
+        options, pairs = reader.options, table.select(OWNER, name)
+        is_one = name == "author_id" and name not in options.lists and not cells.dtype.is_nested()
+        if not (is_one or cells.dtype.is_numeric() or isinstance(self.encoders.get(name), Buckets)):
+            lists = values.as_lists(cells, options.lists.get(name, "|"))
+            pairs = pairs.with_columns(lists).explode(name)
         if name not in self.encoders:
             if not self.is_first_version:
                 raise fitting.UselessError("the dataset does not have it")
+            names = (*options.categorical, *options.lists)
             members = pairs[name].filter(trained[pairs[OWNER].to_numpy()])
-            names = [*reader.options.categorical]
-            is_list = len(pairs) > len(table) and reader.options.list_separator == ","
-            self.encoders[name] = fitting.fit(
-                cells.filter(trained[owner]),
-                [*names, name] if is_list and _all_integers(members) else names,
-                values.as_texts(members),
-            )
+            if name == "category" and name not in names and len(pairs) == len(table):
+                fitting.refuse_unsplit_lists(values.as_texts(members))
+            self.encoders[name] = fitting.fit(cells.filter(trained[owner]), names, members)
         encoder = self.encoders[name]
         if isinstance(encoder, Buckets):
-            if len(rows := table.filter(fitting.unreadable(encoder, cells))):
-                what = f"values of {name} that are not numbers, taken as missing"
-                reader.report.note(
-                    what, len(rows), f"{reader.place(rows[ROW][0])}: {rows[name][0]!r}"
-                )
+            fitting.note_unreadable(encoder, table, name, reader)
             codes = encode(encoder, cells)
         else:
             builder = VocabularyBuilder(encoder)
@@ -119,10 +112,6 @@ class Features:
             f"{self.table_rows - 1:,} rows for {self.size - 1:,} ids, "
             f"of which {self.size - 1 - np.count_nonzero(rows):,} are too rare for one"
         )
-
-
-def _all_integers(members: pl.Series) -> bool:
-    return bool(members.str.contains(r"^\s*-?\d+\s*$").all())
 
 
 def _digests(bags: Bags) -> Array:

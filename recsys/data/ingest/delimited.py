@@ -40,7 +40,7 @@ class Delimited:
         self.source, table = source, source.table
         with text_lines(source) as file:
             lines = list(islice(file, _HEADER_WITHIN))
-        if any("\0" in line for line in lines):
+        if "\0" in "".join(lines[:1]):  # UTF-16 with no byte-order mark
             raise UnicodeError
         rows = [
             (number, separator, _cells(line, separator))

@@ -69,9 +69,11 @@ class Entities:
         if self.tables["user"] is not None and bare.any():
             example = metadata.first_use(survey, USER, bare)
             report.note("users that are not in the users file", int(bare.sum()), example)
-        if self.tables["vector"] is not None and not self.held:
-            if not (items & listed(self.tables["vector"], len(items))).any():
-                raise UserError("no item of the log has a vector: the files' ids do not match")
+        vectors = None if self.held else self.tables["vector"]
+        if vectors is not None and not (items & listed(vectors, len(items))).any():
+            raise UserError("no item of the log has a vector: the files' ids do not match")
+        for role, column, used in (("user_id", USER, users), ("item_id", ITEM, items)):
+            metadata.note_odd_ids(survey, role, column, used)
         report.check(options.allow)
 
         # Under leave-one-out, the papers rank only the items that have events.

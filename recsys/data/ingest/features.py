@@ -60,6 +60,10 @@ class EventFeatures:
         schema, encoders = dataset.schema, dataset.encoders("event")
         for name in set(_feature_columns(survey, dataset.meta.rules)) - set(encoders):
             survey.reader.report.columns[name] = "left out: the dataset does not have it"
+        for name in encoders.keys() - survey.spill.schema.keys():
+            survey.reader.report.columns[name] = "not in these files, so missing for their events"
+        if "label" in survey.spill.schema and not schema.labels:
+            survey.reader.report.columns["label"] = "left out: the dataset has no labels"
         return cls(_filled(encoders, survey), schema.labels, schema.outcomes, schema.context)
 
     def describe(self, name: str) -> str:

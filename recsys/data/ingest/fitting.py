@@ -5,9 +5,10 @@ from collections.abc import Collection
 import polars as pl
 
 from recsys.data.codec import values
-from recsys.data.codec.features import FEW_VALUES, Buckets, Encoder
+from recsys.data.codec.features import Buckets, Encoder, unreadable
 from recsys.data.codec.rules import AMOUNTS, ITEM_ROLES
 from recsys.data.codec.vocabulary import Vocabulary
+from recsys.data.ingest.reading import ROW, Reader
 from recsys.errors import UserError
 
 _MOSTLY_DISTINCT = 0.8
@@ -29,7 +30,7 @@ def fit(cells: pl.Series, categorical: Collection[str], members: pl.Series | Non
         raise UselessError("it has no values in the training period")
     if not name.endswith("_id") and _is_numeric(given):
         return Buckets.fit(values.as_numbers(given).drop_nulls().to_numpy())
-    texts = (values.as_texts(given) if members is None else members).drop_nulls()
+    texts = values.as_texts(given if members is None else members).drop_nulls()
     if texts.n_unique() > max(16, _MOSTLY_DISTINCT * len(texts)):
         raise UselessError(f"nearly every value is different (--categorical {name} keeps it)")
     return Vocabulary.empty()
@@ -43,22 +44,38 @@ def _is_numeric(given: pl.Series) -> bool:
         return False
     readable = values.as_numbers(distinct).is_not_null()
     others = distinct.filter(~readable)
-    if len(others) and others.str.contains(r"^-?[\d.]*\d,[\d,.]*\d$").all():
+    if len(others) and others.str.contains(r"^-?[\d.\s]*\d,[\d,.]*\d$").all():
         raise UserError(
             f"column {given.name} has values like {others[0]!r}. If they are decimals, pass "
-            f"--decimal-comma; if lists, --list-separator ','; if names, --categorical {given.name}"
-            "; if the comma only groups digits, save the file without it"
+            f"--decimal-comma; if lists, --list {given.name}=, and if names, --categorical "
+            f"{given.name}. If the comma only groups digits, save the file without it"
         )
-    return len(others) == 0 or (len(distinct) > FEW_VALUES and len(others) < 0.1 * len(distinct))
+    return len(others) < 0.1 * len(distinct)
 
 
-def unreadable(encoder: Encoder, cells: pl.Series) -> pl.Series:
-    """Whether each cell holds something that its encoder must take as missing."""
-    if not isinstance(encoder, Buckets) or cells.dtype.is_integer():
-        return pl.repeat(False, len(cells), eager=True)
-    return values.is_given(cells) & values.as_numbers(cells).is_null()
+def refuse_unsplit_lists(cells: pl.Series) -> None:
+    """`a,b` beside `a` and `b` is probably a list, and `Arts, Music` probably not."""
+    distinct = cells.drop_nulls().unique(maintain_order=True)
+    for separator in ",;":
+        joined = distinct.filter(distinct.str.contains(separator, literal=True))
+        members = joined.str.split(separator).list.eval(pl.element().str.strip_chars())
+        stands_alone = members.list.eval(pl.element().is_in(distinct.implode())).list.any()
+        if stands_alone.sum() > len(joined) / 2:
+            raise UserError(
+                f"column {cells.name} has values like {joined.filter(stands_alone)[0]!r}. If they "
+                f"are lists, pass --list '{cells.name}={separator}'; if each is one name, "
+                f"--categorical {cells.name}"
+            )
+
+
+def note_unreadable(encoder: Encoder, table: pl.DataFrame, name: str, reader: Reader) -> None:
+    if len(rows := table.filter(unreadable(encoder, table[name]))):
+        example = f"{reader.place(rows[ROW][0])}: {rows[name][0]!r}"
+        reader.report.note(
+            f"values of {name} that are not numbers, taken as missing", len(rows), example
+        )
 
 
 def describe(encoder: Encoder) -> str:
-    unit = "buckets" if isinstance(encoder, Buckets) and not encoder.exact else "values"
-    return f"{len(encoder) - 1:,} {unit}"
+    unit = "bucket" if isinstance(encoder, Buckets) and not encoder.exact else "value"
+    return f"{len(encoder) - 1:,} {unit}{'s' * (len(encoder) != 2)}"

@@ -31,7 +31,7 @@ class Format:
     tables: tuple[Table, ...]
     labels: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
-    list_separator: str = "|"
+    lists: Mapping[str, str] = field(default_factory=dict)
     allow: tuple[str, ...] = ()  # the dirt that the published files are known to have
 
     def table(self, kind: Kind, name: str) -> Table:
@@ -81,7 +81,7 @@ FORMATS = {
         ),
         labels=("is_click",),
         categorical=tuple(f"onehot_feat{i}" for i in range(18)),
-        list_separator=",",
+        lists={"category": ","},
         allow=("duplicates",),
     ),
     "taobao": Format(

@@ -15,6 +15,10 @@ from recsys.data.ingest.survey import Survey
 from recsys.data.store import Array
 
 OWNER = "@owner"  # the code of the item or user that a row describes
+_ODD_IDS = {
+    "may stand for a missing one": r"^(?i:null|nan|none|n/?a|\\N|<NA>)$",
+    "look like integers saved as floats": r"^\d+\.0$|^\d\.\d+[eE]\+\d+$",
+}
 
 
 def read_metadata(
@@ -93,6 +97,18 @@ def listed(table: pl.DataFrame | None, size: int) -> Array:
     if table is not None:
         mask[table[OWNER].to_numpy()] = True
     return mask
+
+
+def note_odd_ids(survey: Survey, role: str, column: str, used: Array) -> None:
+    """Ids are kept as written, but some look like what an export did to them."""
+    ids = survey.spill.items if column == ITEM else survey.spill.users
+    texts = ids.current.texts(np.arange(ids.size))
+    for what, pattern in _ODD_IDS.items():
+        if (odd := used & texts.str.contains(pattern).to_numpy()).any():
+            example = first_use(survey, column, odd)
+            survey.reader.report.note(
+                f"{role}s that {what}, kept as written", int(odd.sum()), example
+            )
 
 
 def first_use(survey: Survey, column: str, wanted: Array) -> str:

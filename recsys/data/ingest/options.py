@@ -14,7 +14,7 @@ from recsys.data.ingest.report import DIRT
 from recsys.errors import UserError, suggest
 
 # An append reads its files as the dataset's first ones were read, unless it is told otherwise.
-INHERITED = {"format", "columns", "ignore", "list_separator", "keep_duplicates"}
+INHERITED = {"format", "columns", "ignore", "lists", "keep_duplicates"}
 # These shape the codes, so they hold for every version.
 FIXED = {"labels", "categorical", "min_count", "hash_items", "hash_users"}
 _KEYS = ("items.item_id", "users.user_id")  # for a file that names its key in its own way
@@ -25,13 +25,13 @@ class Options(BaseModel, extra="forbid", frozen=True):
     columns: dict[str, str] = {}  # role -> the name in the files
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    lists: dict[str, str] = {}  # column -> what separates its members, if not |
     labels: tuple[str, ...] = ()
 
     separator: str | None = None
     header: tuple[str, ...] = ()  # for event files that have none
     encoding: str | None = None
     decimal_comma: bool = False
-    list_separator: str | None = None
 
     time_unit: Unit | None = None
     time_format: str | None = None
@@ -79,16 +79,18 @@ class Options(BaseModel, extra="forbid", frozen=True):
 
     @field_validator("columns", mode="before")
     @classmethod
-    def _pairs(cls, pairs: Mapping[str, str] | Sequence[str] | str) -> dict[str, str]:
-        if not isinstance(pairs, Mapping):
-            pairs = [pairs] if isinstance(pairs, str) else pairs
-            if not all(pair.count("=") for pair in pairs):
-                raise ValueError("write ROLE=NAME, like user_id=visitor")
-            pairs = dict(pair.split("=", 1) for pair in pairs)
+    def _roles(cls, pairs: Mapping[str, str] | Sequence[str] | str) -> dict[str, str]:
+        pairs = _mapping(pairs, "ROLE=NAME, like user_id=visitor")
         columns = {role.strip().lower(): column_name(name) for role, name in pairs.items()}
         for role in columns.keys() - {*ROLES, *_KEYS}:
             raise ValueError(f"{role!r} is not a role; {suggest(role, [*ROLES, *_KEYS])}")
         return columns
+
+    @field_validator("lists", mode="before")
+    @classmethod
+    def _lists(cls, pairs: Mapping[str, str] | Sequence[str] | str) -> dict[str, str]:
+        pairs = _mapping(pairs, "COLUMN=SEPARATOR, like category=,")
+        return {column_name(name): separator for name, separator in pairs.items()}
 
     @field_validator("labels", mode="before")
     @classmethod
@@ -109,7 +111,7 @@ class Options(BaseModel, extra="forbid", frozen=True):
             raise ValueError(suggest(kind, [*DIRT, "all"]))
         return tuple(DIRT) if "all" in kinds else kinds
 
-    @field_validator("separator", "list_separator")
+    @field_validator("separator")
     @classmethod
     def _separator(cls, text: str) -> str:
         if not text or not text.isascii() or set(text) & set('"\r\n'):
@@ -134,5 +136,15 @@ class Options(BaseModel, extra="forbid", frozen=True):
             raise ValueError("not a known time zone; write it like Europe/Berlin") from None
 
 
+def _mapping(pairs: Mapping[str, str] | Sequence[str] | str, form: str) -> Mapping[str, str]:
+    if isinstance(pairs, Mapping):
+        return pairs
+    parts = [pair.partition("=") for pair in ([pairs] if isinstance(pairs, str) else pairs)]
+    if not all(key and value for key, _, value in parts):
+        raise ValueError(f"write {form}")
+    return {key: value for key, _, value in parts}
+
+
 def flag(option: str) -> str:
-    return "--" + {"columns": "column", "labels": "label"}.get(option, option).replace("_", "-")
+    repeated = option in ("columns", "labels", "lists")
+    return "--" + (option.removesuffix("s") if repeated else option.replace("_", "-"))

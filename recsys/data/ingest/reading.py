@@ -1,7 +1,7 @@
 """Any source as a stream of frames whose columns are named by role."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count, islice
@@ -37,6 +37,11 @@ class Reader:
     def place(self, row: int) -> str:
         return self.sources[row >> _LINE_BITS].place(row & ((1 << _LINE_BITS) - 1))
 
+    def note(self, what: str, rows: pl.DataFrame) -> None:
+        """Report the rows, if there are any."""
+        if len(rows):
+            self.report.note(what, len(rows), self.place(int(rows[ROW].to_numpy().min())))
+
     def columns(self, sources: Sequence[Source]) -> list[str]:
         """The columns that any of the sources has. This refuses a bad header before long work."""
         names: dict[str, None] = {}
@@ -49,11 +54,20 @@ class Reader:
     def check_names_were_found(self, inherited: Mapping[str, Any]) -> None:
         """Every column that an option names must be in some file."""
         options = self.options
-        named = {"columns": options.columns.values(), "ignore": options.ignore}
+        named: dict[str, Iterable[str]] = {
+            "columns": options.columns.values(),
+            "ignore": options.ignore,
+        }
+        layout = format_named(options.format)
+        named["categorical"] = set(options.categorical) - set(layout.categorical)
+        named["lists"] = options.lists.keys() - layout.lists.keys()
         for option, names in named.items():
-            earlier = inherited.get(option, ())
-            known = self.headers | set(earlier.values() if isinstance(earlier, dict) else earlier)
-            for name in set(names) - known:
+            earlier = inherited.get(option, {})
+            for name in (
+                set(names)
+                - self.headers
+                - set(earlier.values() if option == "columns" else earlier)
+            ):
                 hint = suggest(name, self.headers - {""})
                 raise UserError(f"{flag(option)}: no file has a column {name!r}; {hint}")
 
@@ -125,6 +139,11 @@ class Reader:
                     if isinstance(record, dict):
                         numbers.append(number)
                         records.append(record)
+                    elif number == 1 and line.lstrip().startswith("["):
+                        raise UserError(
+                            f"{source.name} is a JSON array. Save it as JSON Lines, with one "
+                            "object on each line"
+                        )
                     else:
                         report.rows_read += 1
                         why = f"not one JSON object on one line: {line.strip()[:80]!r}"
@@ -167,7 +186,7 @@ class Reader:
             if name and name not in ("unnamed_0", "index_level_0"):
                 chosen[name] = index
                 if name != plain[index]:
-                    self.origins[name] = header[index].strip()
+                    self.origins.setdefault(name, header[index].strip())
         self.headers |= {*names, *plain}
         return chosen
 

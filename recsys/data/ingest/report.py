@@ -24,6 +24,9 @@ class Finding(BaseModel):
     example: str
     of: int = 0  # how many there were to be dirty; 0 for the rows of the log
 
+    def __str__(self) -> str:
+        return f"{self.count:,}, such as {self.example}"
+
 
 class Report(BaseModel):
     """It is stored with the version, and `str` gives it as `prepare` prints it."""
@@ -50,7 +53,7 @@ class Report(BaseModel):
                 what, treatment = DIRT[kind]
                 keep = ", or --keep-duplicates if they are real" if kind == "duplicates" else ""
                 complaints.append(
-                    f"{what}: {finding.count:,} of {total:,}. The first: {finding.example}\n"
+                    f"{what}: {finding.count:,} of {total:,}, such as {finding.example}\n"
                     f"Mend that, or pass --allow {kind} to have them {treatment}{keep}."
                 )
         if complaints:
@@ -58,10 +61,9 @@ class Report(BaseModel):
 
     def __str__(self) -> str:
         found = [
-            f"{finding.count:,} {DIRT[kind][0]}, {DIRT[kind][1]}. The first: {finding.example}"
-            for kind, finding in self.dirt.items()
+            f"{DIRT[kind][0]}, {DIRT[kind][1]}: {finding}" for kind, finding in self.dirt.items()
         ]
-        found += [f"{n.count:,} {what}. The first: {n.example}" for what, n in self.notes.items()]
+        found += [f"{what}: {finding}" for what, finding in self.notes.items()]
         sections = ["columns\n" + aligned(self.columns, indent="  ")]
         if found:
             sections.append("\n  ".join(["found", *found]))

@@ -42,7 +42,8 @@ def write_segment(
     files: dict[str, Column] = {}
     replaced = []
     for part in survey.parts():
-        _note_unreadable(part, features, reader)
+        for name in features.encoders.keys() & part.columns:
+            fitting.note_unreadable(features.encoders[name], part, name, reader)
         events = _encode(part, codes, features, rules).sort(order)
         if held:
             events, gone = _place(events, names, held, reader)
@@ -80,14 +81,6 @@ def _encode(
     )
 
 
-def _note_unreadable(part: pl.DataFrame, features: EventFeatures, reader: Reader) -> None:
-    for name, encoder in features.encoders.items():
-        if name in part and len(rows := part.filter(fitting.unreadable(encoder, part[name]))):
-            example = f"{reader.place(rows[ROW][0])}: {rows[name][0]!r}"
-            what = f"values of {name} that are not numbers, taken as missing"
-            reader.report.note(what, len(rows), example)
-
-
 def _place(
     events: pl.DataFrame, names: list[str], held: Dataset, reader: Reader
 ) -> tuple[pl.DataFrame, Array]:
@@ -110,17 +103,14 @@ def _place(
     stale = known & (same | ~supersedes(new[0], held.histories.time[found]))
     copies = same & ~known & (not reader.options.keep_duplicates)
 
-    def first(rows: Array) -> str:
-        return reader.place(int(events[ROW].to_numpy()[rows].min()))
-
     if copies.any():
-        reader.report.found("duplicates", int(copies.sum()), f"{first(copies)} is already held")
+        example = f"{reader.place(events[ROW].filter(copies)[0])}, which is already held"
+        reader.report.found("duplicates", int(copies.sum()), example)
     for what, rows in (
         ("rows whose event_id is already held with the same or later news, left out", stale),
         ("rows that replace a held event with the same event_id", known & ~stale),
-        ("late rows, placed at their own time", ~stale & ~same & ~known & (new[0] < held.end - 1)),
+        ("late rows, placed at their own time", ~same & ~known & (new[0] < held.end - 1)),
     ):
-        if rows.any():
-            reader.report.note(what, int(rows.sum()), first(rows))
+        reader.note(what, events.filter(rows))
     news = events.with_columns(inserted_at=at).filter(~stale & ~copies)
     return news, found[known & ~stale]

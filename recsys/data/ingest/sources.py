@@ -99,10 +99,11 @@ def _expand(path: Path, report: Report) -> list[tuple[Path, bool]]:
         return [(file, False) for file in tables]
     if path.exists():
         raise UserError(f"{path} is a pipe or a device; save it to a file first")
-    matches = sorted(glob.glob(str(path), recursive=True))
+    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
     if not matches:
         raise UserError(f"{path}: no such file")
-    return [(file, False) for match in matches for file, _ in _expand(Path(match), report)]
+    paths = [Path(match) for match in matches if Path(match).name != "_SUCCESS"]  # Spark's marker
+    return [(file, False) for match in paths for file, _ in _expand(match, report)]
 
 
 def _lazy(frame: Any, kind: Kind) -> pl.LazyFrame:

@@ -10,18 +10,18 @@ import pyarrow as pa
 
 from recsys.data.codec import Vocabulary, values
 from recsys.data.codec.rules import KNOWN_AT, ROLES, Rules
-from recsys.data.codec.times import TimeStyle
+from recsys.data.codec.times import YEAR, TimeStyle
 from recsys.data.codec.vocabulary import VocabularyBuilder, pack
 from recsys.data.ingest.reading import ROW, Reader
 from recsys.data.ingest.sources import Source
-from recsys.data.store import SECOND, Array, offsets_of
+from recsys.data.store import Array, offsets_of
 from recsys.data.views import event_keys
 from recsys.errors import UserError
 
 USER, ITEM, EVENT_KEY, EVENT_CHECK = "@user", "@item", "@event_key", "@event_check"
 PART = 1 << 21  # rows in memory at a time, unless one user has more
-YEAR = 31_556_952 * SECOND
 _BUCKET_BITS = 10
+_SPREADSHEET_DAYS = 32_874, 54_789  # the years 1990 to 2049
 
 
 class Spill:
@@ -70,11 +70,14 @@ class Spill:
             self.time_style = TimeStyle.of(raw["timestamp"], rules.clock, typed)
         for role, types in self.id_types.items():
             dtype = raw[role].dtype
-            types.add(str(dtype) if dtype.is_integer() else "String" if typed else "")
+            is_text = typed and not dtype.is_numeric()
+            types.add(str(dtype) if dtype.is_integer() else "String" if is_text else "")
         if "outcome_time" in events:
-            if len(early := events.filter(pl.col("outcome_time") < pl.col("timestamp"))):
-                what = "rows whose outcome_time is before their timestamp, known from the timestamp"
-                reader.report.note(what, len(early), reader.place(early[ROW][0]))
+            what = "rows whose outcome_time is before their timestamp, known from the timestamp"
+            reader.note(what, events.filter(pl.col("outcome_time") < pl.col("timestamp")))
+        if rules.labels:
+            unlabelled = events.filter(pl.col("label").is_null()) if "label" in events else events
+            reader.note("rows without a label, kept as history only", unlabelled)
 
         typed_already = {*ROLES, KNOWN_AT, *(label.name for label in rules.labels)}
         typed_already -= {"action", "category", "author_id"}
@@ -140,14 +143,16 @@ class Spill:
 
 
 def _refuse_dates_as_numbers(raw: pl.DataFrame, reader: Reader, rules: Rules) -> None:
-    """20240301 would pass for a second in 1970."""
+    """20240301, or a spreadsheet's 45352, would pass for a second in 1970."""
     if rules.clock.format or rules.clock.unit:
         return
     cells = values.as_texts(raw["timestamp"].head(1000))
+    doubt = f"{reader.place(raw[ROW][0])}: timestamp {cells[0]} may be seconds since 1970"
+    if values.as_numbers(cells).is_between(*_SPREADSHEET_DAYS).fill_null(False).all():
+        raise UserError(
+            f"{doubt} (pass --time-unit s) or a spreadsheet's date (save the column as dates)"
+        )
     for layout, digits in (("%Y%m%d", 8), ("%Y%m%d%H%M", 12), ("%Y%m%d%H%M%S", 14)):
-        if cells.str.contains(rf"^(19|20)\d{{{digits - 2}}}$").all():
-            if not cells.str.to_datetime(layout, strict=False).has_nulls():
-                raise UserError(
-                    f"{reader.place(raw[ROW][0])}: timestamp {cells[0]} may be a date or a count "
-                    f"of time since 1970. Say which: --time-format {layout} or --time-unit s"
-                )
+        fits = cells.str.contains(rf"^(19|20)\d{{{digits - 2}}}$").all()
+        if fits and not cells.str.to_datetime(layout, strict=False).has_nulls():
+            raise UserError(f"{doubt} (pass --time-unit s) or a date (--time-format {layout})")

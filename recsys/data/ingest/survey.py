@@ -6,16 +6,15 @@ import numpy as np
 import polars as pl
 
 from recsys.data.codec.rules import ITEM_ROLES, KNOWN_AT
-from recsys.data.codec.times import show_time
+from recsys.data.codec.times import GAP_YEARS, YEAR, show_time
 from recsys.data.ingest.reading import ROW, Reader
-from recsys.data.ingest.spill import EVENT_CHECK, EVENT_KEY, ITEM, USER, YEAR, Spill
+from recsys.data.ingest.spill import EVENT_CHECK, EVENT_KEY, ITEM, USER, Spill
 from recsys.data.store import Array
 from recsys.data.views import held_out
 from recsys.errors import UserError
 
 ROWS = "@rows"
 SAMPLE = 2_000_000  # about the most rows that buckets are fitted on
-_GAP = 10  # years
 
 
 class Survey:
@@ -79,12 +78,11 @@ class Survey:
         """Of the rows with one `event_id`, all but the last to become known."""
         event = [EVENT_KEY, EVENT_CHECK]
         repeats = _with_repeats(part, event).sort(KNOWN_AT, ROW)
-        if len(other := repeats.filter(pl.col(ITEM) != pl.col(ITEM).first().over(event))):
+        differs = pl.col(USER, ITEM) != pl.col(USER, ITEM).first().over(event)
+        if len(other := repeats.filter(pl.any_horizontal(differs))):
             raise shared_event_id(self.reader, other)
         older = repeats.filter(~pl.struct(event).is_last_distinct())
-        if len(older):
-            what = "rows replaced by a later one with the same event_id"
-            self.reader.report.note(what, len(older), self.reader.place(older.sort(ROW)[ROW][0]))
+        self.reader.note("rows replaced by a later one with the same event_id", older)
         return older
 
     def _sample(self, part: pl.DataFrame, scored: pl.DataFrame) -> pl.DataFrame:
@@ -132,6 +130,6 @@ def _usual_span(spill: Spill, known: tuple[int, int] | None) -> tuple[int, int]:
     for year in range(known[0] // YEAR, known[1] // YEAR + 1) if known else ():
         rows[year] += spill.rows + 1
     years = np.array(sorted(rows))
-    runs = np.split(years, np.flatnonzero(np.diff(years) > _GAP) + 1)
+    runs = np.split(years, np.flatnonzero(np.diff(years) > GAP_YEARS) + 1)
     run = max(runs, key=lambda run: (sum(rows[year] for year in run), run[0]))
-    return (int(run[0]) - _GAP + 1) * YEAR, (int(run[-1]) + _GAP) * YEAR
+    return (int(run[0]) - GAP_YEARS + 1) * YEAR, (int(run[-1]) + GAP_YEARS) * YEAR
