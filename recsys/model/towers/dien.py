@@ -47,22 +47,25 @@ class InterestEvolution(Tower):
         return Interest(interest, history.lengths, interest, losses, attention)
 
     def _evolve(self, prefixes: Prefixes, states: Tensor, weights: Tensor) -> Tensor:
-        """[G, T, D], [R, T] -> [R, D]. Past a window's end the update is zero."""
-        kind = self.config.evolution
-        h = states.new_zeros(len(weights), self.width)
+        """[G, T, D], [R, T] -> [R, D]. Rows go longest first, and each leaves at its end."""
+        kind, order = self.config.evolution, prefixes.history.lengths.argsort(descending=True)
+        run, going = prefixes.run[order], (prefixes.steps >= 0).sum(0).tolist()
         inputs = self.w_x(states.transpose(0, 1))  # [T, G, 3 D], projected once for all rows
         if kind != "aigru":
             inputs = inputs + self.bias
-        by_step = weights.T.contiguous()[..., None], prefixes.steps.T[..., None] >= 0
-        for shared, a, real in zip(inputs, *by_step, strict=True):
-            x = shared.index_select(0, prefixes.run)
+        h, ended = states.new_zeros(len(order), self.width), []
+        for shared, attention, rows in zip(inputs, weights[order].T, going, strict=True):
+            if rows < len(h):
+                h, last = h.split([rows, len(h) - rows])
+                ended.append(last)
+            x, a = shared.index_select(0, run[:rows]), attention[:rows, None]
             if kind == "aigru":
-                x, a = torch.addcmul(self.bias, a, x), real
+                x = torch.addcmul(self.bias, a, x)
             (x_u, x_r, x_n), (h_u, h_r, h_n) = x.chunk(3, 1), self.w_h(h).chunk(3, 1)
             new = torch.addcmul(x_n, (x_r + h_r).sigmoid(), h_n).tanh()
-            update = a if kind == "agru" else a * (x_u + h_u).sigmoid()
-            h = torch.addcmul(h, update, new - h)
-        return h
+            update = a if kind == "agru" else (x_u + h_u).sigmoid()
+            h = torch.addcmul(h, a * update if kind == "augru" else update, new - h)
+        return torch.cat([h, *reversed(ended)]).index_select(0, order.argsort())
 
     def _auxiliary_loss(self, prefixes: Prefixes, states: Tensor) -> Tensor:
         """The window's mean of -log σ(h_t·e_{t+1}) - log(1 - σ(h_t·ê_{t+1})), ê drawn at random."""
