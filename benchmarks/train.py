@@ -52,13 +52,21 @@ def prepare(log: Path, dataset: Path) -> None:
     )
 
 
+def ours(
+    folder: Path, preset: str, history: int, steps: int, more: list[str]
+) -> tuple[float, float]:
+    """Train, and return rows a second and peak memory."""
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        out = Path(name) / "run"
+        _, memory = run(
+            *(*RECSYS, "train", preset, "--data", folder / "dataset", "--out", out),
+            *(f"history.max_length={history}", f"train.max_steps={steps}", *more),
+        )
+        return json.loads((out / "metrics.json").read_text())["train"]["samples_per_s"], memory
+
+
 def measure(args: argparse.Namespace, folder: Path, preset: str, history: int) -> list[str]:
-    out = folder / f"{preset}-{history}"
-    overrides = [f"history.max_length={history}", f"train.max_steps={args.steps}", *args.set]
-    _, memory = run(
-        *RECSYS, "train", preset, "--data", folder / "dataset", "--out", out, *overrides
-    )
-    rate = json.loads((out / "metrics.json").read_text())["train"]["samples_per_s"]
+    rate, memory = ours(folder, preset, history, args.steps, args.set)
     output, peer_memory = run(
         *(args.peer, HERE / "peer_fuxictr.py", "train", PEERS[preset], folder / "log"),
         *("--history", history, "--seconds", args.seconds),
@@ -94,9 +102,10 @@ def main() -> None:
             *("--history", max(args.histories), "--users", args.users, "--items", args.items),
         )
         prepare(folder / "log", folder / "dataset")
-        rows = [
-            measure(args, folder, p, history) for p in args.presets for history in args.histories
-        ]
+        rows = []
+        for preset in args.presets:
+            ours(folder, preset, max(args.histories), 1, args.set)  # compiles and caches kernels
+            rows += [measure(args, folder, preset, history) for history in args.histories]
     for row in (HEADER, ["---"] * len(HEADER), *rows):
         print("|", " | ".join(row), "|")
     print("\nFuxiCTR's peak is that of its largest process, over all the batch sizes tried.")

@@ -5,6 +5,7 @@ them. A mixed set fails with an undefined symbol, or crashes.
 """
 
 import ctypes
+import logging
 import shlex
 import sys
 import warnings
@@ -17,6 +18,12 @@ from recsys.errors import UserError
 # torch's release -> the release of TorchRec and of FBGEMM that goes with it.
 MATCHING = {"2.11": "1.6", "2.13": "1.8", "2.14": "1.9"}
 NVML = "libnvidia-ml.so.1"
+# Logger -> how a message begins that every ordinary run would print, and that no user can act on.
+NOISE = {
+    "torch.fx._symbolic_trace": "is_fx_tracing will return true",
+    "torchrec.distributed.planner.storage_reservations": "There is a known issue with TorchRec's",
+    "torchrec.distributed.planner.types": "The topology was constructed directly",
+}
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,13 @@ def load() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import_module("torchrec")
+    warnings.filterwarnings("ignore", "HeuristicalStorageReservation", FutureWarning)
+    for logger, start in NOISE.items():
+        _silence(logger, start)
+
+
+def _silence(logger: str, start: str) -> None:
+    logging.getLogger(logger).addFilter(lambda record: not str(record.msg).startswith(start))
 
 
 def _provide_nvml(stack: Stack) -> None:
