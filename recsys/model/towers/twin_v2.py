@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 from torch import Tensor
 
-from recsys.config import Length
+from recsys.config import MAX_HISTORY, Length
 from recsys.data.clusters import Clusters
 from recsys.data.store import COMPLETION, COMPLETION_LEVELS
 from recsys.model.context import History
@@ -23,7 +23,7 @@ class TwinV2(twin.Twin):
         group_by: Literal["completion", "outcome", "none"] = "completion"
         groups: Annotated[int, Field(gt=0, le=COMPLETION_LEVELS)] = 5  # ranges of completion: M
         block: Length = 2048  # events that are clustered together
-        newest: NonNegativeInt = 256  # events that are never clustered
+        newest: Annotated[int, Field(ge=0, le=MAX_HISTORY)] = 256  # events never clustered
         split: Split = "adaptive"  # `binary` and `balanced` are the paper's ablations
         size_bias: bool = True  # off: the paper's ablation without ln n
 
