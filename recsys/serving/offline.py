@@ -15,7 +15,7 @@ from recsys.data.ingest.options import Options
 from recsys.data.ingest.reading import ROW, read_events
 from recsys.data.ingest.sources import DELIMITED, PARQUET, suffix_of
 from recsys.errors import UserError
-from recsys.serving.requests import Asked, RecommendRequest, ScoreRequest, context_codes, parse
+from recsys.serving.requests import Asked, RecommendRequest, ScoreRequest, parse
 from recsys.serving.scorer import Answer, Scorer
 
 
@@ -103,9 +103,7 @@ def score_table(scorer: Scorer, rows: Any, reading: Mapping[str, Any]) -> pl.Dat
         raise UserError(f"{reader.place(raw[ROW][fault.first])}: {fault.message}")
     if missing := bundle.context - {*raw.columns, *bundle.item_context}:
         raise UserError(f"the rows have no column {min(missing)!r}, which the model reads")
-    context = {
-        name: context_codes(codec, name, raw[name]) for name in bundle.context & {*raw.columns}
-    }
+    context = {name: codec.feature(name, raw[name]) for name in bundle.context & {*raw.columns}}
     asked = Asked(clean["timestamp"].to_numpy(), codec.items.encode(clean["item_id"]), context)
     scores = scorer.score_rows(clean["user_id"], asked)
     names = ["score", *(f"{label}_score" for label in bundle.model.inputs.labels[1:])]

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-import polars as pl
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -18,8 +17,6 @@ from pydantic import (
 )
 from pydantic_core import from_json
 
-from recsys.data.codec import Codec
-from recsys.data.codec.features import encode, unreadable
 from recsys.data.codec.rules import REQUIRED
 from recsys.data.codec.values import column_name
 from recsys.data.store import Array
@@ -134,20 +131,6 @@ def parse(kind: type[R], given: R | Given, defaults: Mapping[str, Any] | None = 
     except ValidationError as error:
         mistakes = error.errors(include_url=False, include_input=False)[:5]
         raise UserError("; ".join(_describe(kind, mistake) for mistake in mistakes)) from None
-
-
-def context_codes(codec: Codec, name: str, cells: list[Any] | pl.Series) -> Array:
-    """A context feature's values, read as the log's column was."""
-    if name not in codec.encoders:
-        raise UserError(f"context: unknown feature {name!r}; {suggest(name, codec.encoders)}")
-    if isinstance(cells, list):
-        if any(isinstance(cell, list | dict) for cell in cells):
-            raise UserError(f"context.{name}: a value, or a list with one for each candidate")
-        texts = [str(c).lower() if isinstance(c, bool) else c for c in cells]
-        cells = pl.Series([None if text is None else str(text) for text in texts], dtype=pl.String)
-    if (wrong := unreadable(codec.encoders[name], cells)).any():
-        raise UserError(f"context.{name}: {cells.filter(wrong)[0]!r} is not a number")
-    return encode(codec.encoders[name], cells)
 
 
 def by_role(events: list[dict[str, Any]], columns: Mapping[str, str]) -> list[dict[str, Any]]:

@@ -31,7 +31,6 @@ from recsys.serving.requests import (
     ScoreRequest,
     UserRequest,
     by_role,
-    context_codes,
     parse,
 )
 from recsys.serving.shortlist import Catalogue
@@ -132,7 +131,7 @@ class Scorer:
         for name, value in request.context.items():
             if isinstance(value, list) and len(value) != len(items):
                 raise UserError(f"context.{name}: {len(value)} values for {len(items)} candidates")
-            codes = context_codes(self._codec, name, value if isinstance(value, list) else [value])
+            codes = self._codec.feature(name, value if isinstance(value, list) else [value])
             context[name] = np.broadcast_to(codes, len(items))
         return Asked(np.full(len(items), now), items, context)
 

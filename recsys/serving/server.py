@@ -10,6 +10,7 @@ from pathlib import Path
 import uvicorn
 
 from recsys.errors import UserError
+from recsys.ops.memory import reuse_freed_memory
 from recsys.serving.app import create_app
 from recsys.serving.guard import is_loopback
 from recsys.serving.service import Service
@@ -34,6 +35,7 @@ def serve(
     if log.resolve().is_relative_to(path.resolve()):
         raise UserError(f"--events {log} is inside the bundle, and would be replaced with it")
     with _bound(host, port) as listener:
+        reuse_freed_memory()
         app = create_app(Service(path, log, cache_mb), token, max_pending)
         logger = logging.getLogger("recsys")
         logger.setLevel(logging.INFO)

@@ -64,7 +64,7 @@ class Users:
     """The most recently asked for, within `budget` bytes. They belong to one bundle."""
 
     def __init__(self, bundle: Bundle, posted: Posted, budget: int) -> None:
-        self._bundle, self._posted, self._budget = bundle, posted, budget
+        self._bundle, self._posted, self.budget = bundle, posted, budget
         self._cached: OrderedDict[str, tuple[User, int]] = OrderedDict()
         self.nbytes = 0
 
@@ -85,11 +85,11 @@ class Users:
         return user
 
     def keep(self, user_id: str, user: User) -> None:
-        if (size := user.nbytes) > self._budget or not len(user.events.time):
+        if (size := user.nbytes) > self.budget or not len(user.events.time):
             return
         self._cached[user_id] = user, size
         self.nbytes += size
-        while self.nbytes > self._budget:
+        while self.nbytes > self.budget:
             self.nbytes -= self._cached.popitem(last=False)[1][1]
 
     def _code(self, user_id: str) -> int:

@@ -60,6 +60,7 @@ def trained(shop):
     def make(preset, *overrides):
         folder = shop.root / "-".join([preset, *overrides])
         quick = ["train.max_steps=2", "train.batch_size=256", "train.validations_per_epoch=0.01"]
+        quick.append("train.lr=0.02")  # so that two steps give the outcomes some weight
         recsys.train(preset, shop.data, folder / "run", [*quick, *overrides])
         recsys.export(folder / "run", folder / "bundle")
         return SimpleNamespace(run=folder / "run", bundle=folder / "bundle")

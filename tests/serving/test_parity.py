@@ -81,7 +81,9 @@ def test_no_shape_is_frozen(preset, length, trained, shop):
 def test_rows_of_a_table_see_posted_events(trained, shop):
     scorer = recsys.Scorer(trained("hybrid").bundle)
     scorer.post({"events": shop.later.filter(user_id="long").to_dicts()})
-    rows = shop.later.sample(30, seed=0, shuffle=True).with_columns(timestamp=shop.now)
+    rows = shop.later.sample(30, seed=0, shuffle=True).with_columns(
+        timestamp=pl.lit(shop.now, pl.Int64)
+    )
     rows = pl.concat([rows, shop.before.sample(30, seed=0, shuffle=True)])
     wanted = [scorer.score(request_for(row))["scores"][0] for row in rows.iter_rows(named=True)]
     close(recsys.score(scorer, rows)["score"], wanted)

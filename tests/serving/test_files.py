@@ -1,0 +1,93 @@
+"""Requests and rows as people save and type them, through the command line."""
+
+import json
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+import recsys
+from recsys import UserError
+from recsys.cli import app
+from tests.serving.helpers import close, request_for
+
+
+def run(*arguments, stdin=None):
+    result = CliRunner().invoke(app, list(map(str, arguments)), stdin, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def rows(shop):
+    return shop.before.tail(6)["user_id", "item_id", "timestamp"]
+
+
+@pytest.fixture(scope="module")
+def wanted(bundle, rows):
+    return recsys.score(bundle, [request_for(row) for row in rows.iter_rows(named=True)])
+
+
+@pytest.mark.parametrize(
+    ("start", "between", "end"),
+    [("", "\n", ""), ("\ufeff", "\r\n", "\r\n\r\n"), ("\n ", " \r", "")],
+)
+def test_marks_line_ends_and_blank_lines(start, between, end, bundle, rows, wanted, tmp_path):
+    lines = [json.dumps(request_for(row)) for row in rows.iter_rows(named=True)]
+    content = (start + between.join(lines) + end).encode()
+    (tmp_path / "requests.txt").write_bytes(content)
+    assert run("score", bundle, tmp_path / "requests.txt") == wanted
+    assert run("score", bundle, "-", stdin=content) == wanted
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (b"{'user_id': 'u1'}", "line 2: the request is not valid JSON"),
+        (b'{\n"user_id": "u1"}', "line 2: the request is not valid JSON"),
+        (b'[{"user_id": "u1"}]', "line 2: a request is a JSON object"),
+        (b'{"user_id": "u1"}', "line 2: candidates: required"),
+        (b'{"candidates": []}', "line 2: user_id: required"),
+        (b'{"user_id": "u1", "candidates": "i1"}', "line 2: candidates: "),
+        (b'{"user_id": "u1", "candidates": ["i1", 1.5]}', r"line 2: candidates\[1\]: an id is"),
+        (b'{"user_id": 1, "candidates": [], "timestmap": 5}', "did you mean 'timestamp'"),
+        (b'{"history": [{"item_id": 1}], "candidates": []}', "history: event 0: timestamp is"),
+        ('{"user_id": "é"}'.encode("cp1252"), "is not UTF-8"),
+    ],
+)
+def test_a_bad_request_is_named(line, message, bundle, tmp_path):
+    (tmp_path / "requests.jsonl").write_bytes(b'{"user_id": 1, "candidates": []}\n' + line)
+    with pytest.raises(UserError, match=message):
+        run("score", bundle, tmp_path / "requests.jsonl")
+
+
+def test_tables_of_rows(bundle, rows, wanted, tmp_path):
+    scores = [answer["scores"][0] for answer in wanted]
+    typed = rows.with_columns(pl.from_epoch("timestamp").dt.strftime("%Y-%m-%d %H:%M:%S"))
+    typed.rename({"user_id": "User ID", "item_id": "Product"}).write_csv(
+        tmp_path / "rows.csv", separator=";", include_bom=True, line_terminator="\r\n"
+    )
+    printed = run("score", bundle, tmp_path / "rows.csv", "--column", "item_id=Product")
+    close([row["score"] for row in printed], scores)
+    assert [row["timestamp"] for row in printed] == typed["timestamp"].to_list()
+    close(recsys.score(bundle, rows.to_pandas())["score"], scores)
+
+    rows.write_parquet(tmp_path / "rows.parquet")
+    command = "score", bundle, tmp_path / "rows.parquet", "--out", tmp_path / "scores.parquet"
+    assert run(*command) == []
+    written = pl.read_parquet(tmp_path / "scores.parquet")
+    assert written[rows.columns].equals(rows)
+    close(written["score"], scores)
+    with pytest.raises(UserError, match="--overwrite"):
+        run(*command)
+
+    (tmp_path / "bad.csv").write_text("user_id,item_id,timestamp\nu1,i1,5\nu1,i1,soon\n")
+    with pytest.raises(UserError, match="bad.csv, line 3: timestamp 'soon'"):
+        run("score", bundle, tmp_path / "bad.csv")
+
+
+def test_recommend(bundle):
+    named = run("recommend", bundle, "--user", "long", "--user", "new", "-k", 3, "--explain")
+    assert [(len(each["items"]), len(each["explanations"])) for each in named] == [(3, 3)] * 2
+    [piped] = run("recommend", bundle, "-", stdin='{"user_id": "long", "k": 3}')
+    assert piped["items"] == named[0]["items"]
