@@ -7,10 +7,13 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from recsys.data.sources import Recent
+from recsys.errors import UserError
 from recsys.model.context import Context, History
 from recsys.model.tower import WindowConfig
 from recsys.ops.indexed import gather
 from recsys.ops.search import window_positions
+
+MOST_STEPS = 2000  # of a recurrence
 
 
 def one_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,6 +64,22 @@ class Prefixes:
         """[G, T, D]"""
         return self.history.embed(self.positions)
 
-    def last_state(self, recurrence: nn.RNNBase, events: Tensor) -> Tensor:
-        """[R, H]: the state after each row's last event; zero if it has none."""
-        return gather(recurrence(events)[0].flatten(0, 1), self.steps.amax(1))
+    def last(self, states: Tensor) -> Tensor:
+        """[G, T, H] -> [R, H]: the state after each row's last event; zero if it has none."""
+        return gather(states.flatten(0, 1), self.steps.amax(1))
+
+
+def recur(net: nn.RNNBase, events: Tensor) -> Tensor:
+    """[G, T, D] -> [G, T, H], in full precision: rounding would add up from step to step."""
+    with torch.autocast(events.device.type, enabled=False):
+        return net(events.to(next(net.parameters()).dtype))[0]
+
+
+def bounded(source: Recent, most: int = MOST_STEPS) -> Recent:
+    """For towers that hold a vector for every row and event, which a long window would not fit."""
+    if source.length > most:
+        raise UserError(
+            f"it reads at most {most:,} events, not {source.length:,}; "
+            "set its length, or lower history.max_length"
+        )
+    return source

@@ -139,8 +139,9 @@ def test_consecutive_full_windows_share_two_runs():
         ({"model.fusion.long": "lnog"}, "model.fusion: long: there is no tower 'lnog'"),
         ({"model.fusion.long": "short"}, "both name the tower 'short'"),
         ({"model.towers.short": {"type": "dsin"}}, "project: must be true"),
+        ({"history.max_length": 10_000}, "model.towers.short: it reads at most 2,000 events"),
     ],
 )
-def test_a_wrong_pair_is_refused(overrides, message):
+def test_wrong_settings_are_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         Bench("clsr", overrides)

@@ -15,7 +15,7 @@ from recsys.config import Length
 from recsys.errors import UserError, suggest
 from recsys.model.context import Context, History
 from recsys.model.layers import mlp
-from recsys.model.sharing import PrefixConfig, Prefixes
+from recsys.model.sharing import MOST_STEPS, PrefixConfig, Prefixes, recur
 from recsys.model.tower import Fusion, Interest, Shapes, Tower
 from recsys.ops.search import window_positions
 
@@ -29,7 +29,7 @@ class ContrastiveGate(Fusion):
         project: bool = True  # off: both interests already lie in the embeddings' space
         keep: bool = False  # the head also gets both interests, beside the gated one
         gate: Annotated[float, Field(ge=0, le=1)] | None = None  # a fixed g: the paper's ablation
-        gate_length: Length = 50  # events that the gate's GRU reads
+        gate_length: int = Field(50, gt=0, le=MOST_STEPS)  # events that the gate's GRU reads
         hidden: tuple[PositiveInt, ...] = (64,)  # of the gate
         contrast: Literal["triplet", "bpr"] = "triplet"
         margin: NonNegativeFloat = 1.0
@@ -86,7 +86,7 @@ class ContrastiveGate(Fusion):
         if self.config.gate is not None:
             return u_l.new_full((len(u_l), 1), self.config.gate)
         prefixes = Prefixes.of(context, self.latest, self.config.block)
-        h = prefixes.last_state(self.gru, prefixes.events())
+        h = prefixes.last(recur(self.gru, prefixes.events()))
         return self.mlp(torch.cat([h, context.candidate, u_l, u_s], 1)).sigmoid()
 
     def _contrast(self, u_l: Tensor, u_s: Tensor, p_l: Tensor, p_s: Tensor) -> Tensor:

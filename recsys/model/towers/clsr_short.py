@@ -7,7 +7,7 @@ from torch import nn
 
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
-from recsys.model.sharing import PrefixConfig, Prefixes, distinct_windows
+from recsys.model.sharing import PrefixConfig, Prefixes, bounded, distinct_windows, recur
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import gather, masked_softmax, pool
 
@@ -26,7 +26,7 @@ class ShortTermEncoder(Tower):
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
-        self.config, self.source = config, shapes.recent(config.length)
+        self.config, self.source = config, bounded(shapes.recent(config.length))
         self.sources = (self.source,)
         self.width = item = shapes.item
         self.query = nn.GRU(item, item, batch_first=True)
@@ -38,9 +38,9 @@ class ShortTermEncoder(Tower):
     def forward(self, context: Context) -> Interest:
         prefixes = Prefixes.of(context, self.source, self.config.block)
         history, events = prefixes.history, prefixes.events()
-        outputs = self.recurrence(events)[0].flatten(0, 1)  # [G * T, D]
+        outputs = recur(self.recurrence, events).flatten(0, 1)  # [G * T, D]
         rows, window = distinct_windows(history)
-        query = prefixes.last_state(self.query, events).index_select(0, rows)  # [W, D]
+        query = prefixes.last(recur(self.query, events)).index_select(0, rows)  # [W, D]
         steps = prefixes.steps[rows]  # [W, T]
         scores = self.unit(gather(self.w_s(outputs), steps), query)
         weights = masked_softmax(scores, steps >= 0)[:, None]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from recsys.data.negatives import Negatives
 from recsys.model.context import Context
 from recsys.model.layers import near_identity
-from recsys.model.sharing import PrefixConfig, Prefixes
+from recsys.model.sharing import PrefixConfig, Prefixes, bounded, recur
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import dot, gather, masked_softmax
 
@@ -25,7 +25,7 @@ class InterestEvolution(Tower):
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
-        self.config, self.source = config, shapes.recent(config.length)
+        self.config, self.source = config, bounded(shapes.recent(config.length))
         self.negatives = Negatives("negatives", self.source.length, shapes.inputs.items)
         self.sources = (self.source, self.negatives)
         self.width = item = shapes.item
@@ -38,7 +38,7 @@ class InterestEvolution(Tower):
     def forward(self, context: Context) -> Interest:
         prefixes = Prefixes.of(context, self.source, self.config.block)
         history, steps = prefixes.history, prefixes.steps
-        states = self.extractor(prefixes.events())[0]  # [G, T, D]
+        states = recur(self.extractor, prefixes.events())  # [G, T, D]
         scores = dot((context.candidate @ self.w[0].T)[:, None], states.flatten(0, 1), steps)
         weights = masked_softmax(scores, steps[:, None] >= 0)  # [R, 1, T]
         interest = self._evolve(prefixes, states, weights[:, 0])
