@@ -1,9 +1,10 @@
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 
 def train(
@@ -12,13 +13,32 @@ def train(
     out: Annotated[Path, Option(help="The run's folder.")],
     overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    init: Annotated[
+        Path | None, Option(help="Start from this run, and train on what came after its rows.")
+    ] = None,
+    to_end: Annotated[
+        bool, Option("--to-end", help="Train up to the newest event, and do not validate.")
+    ] = False,
 ) -> None:
     """Train a ranker, keeping the checkpoint that validates best."""
     import recsys
     from recsys.config import load
 
     settings = load(config, overrides or ())  # before torch loads, so that a slip is told at once
-    metrics = recsys.train(settings, data, out, resume=resume)
-    if os.environ.get("RANK", "0") == "0":
+    from recsys.training.world import lost_contact
+
+    rank = os.environ.get("RANK", "0")
+    try:
+        metrics = recsys.train(settings, data, out, resume=resume, init=init, to_end=to_end)
+    except RuntimeError as error:
+        if not lost_contact(error):
+            raise
+        print(
+            f"error: rank {rank} lost contact with another rank. The last checkpoint stands, and "
+            f"--resume goes on from it. The cause: {str(error).splitlines()[0]}",
+            file=sys.stderr,
+        )
+        raise Exit(1) from None  # not 2: another try may well succeed
+    if rank == "0":
         valid = {key: v for key, v in metrics["valid"].items() if not isinstance(v, list | dict)}
         print(json.dumps({"train": metrics["train"], "valid": valid}))

@@ -1,25 +1,28 @@
 """Sharded checkpoints in safetensors, which load on any number of ranks under any plan.
 
-    state.json            the format, the trainer's progress, and where each piece of a table lies
-    dense.safetensors     the towers and the head, and their optimizer
-    learned.safetensors   what the sources have learned, such as clusters
-    rank-N.safetensors    that rank's pieces of the tables, and their optimizer
+    state.json               the format, the trainer's progress, and where each piece of a table is
+    dense.safetensors        the towers and the head, and their optimizer
+    learned.safetensors      what the sources have learned, such as clusters
+    unrefreshed.safetensors  what they had before, if training goes on with that
+    rank-N.safetensors       that rank's pieces of the tables, and their optimizer
 
 Rows that were never trained are stored as zeros.
 """
 
 import json
-import shutil
-from collections.abc import Iterator
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from recsys.data.layout import staged, sync
 from recsys.data.sources import Learned
 from recsys.errors import UserError
 from recsys.training.engine import Engine
@@ -29,91 +32,177 @@ FORMAT = 1
 _BLOCK = 1 << 18  # rows read at a time
 
 
-def save(engine: Engine, folder: Path, progress: dict[str, Any]) -> None:
+def save(
+    engine: Engine,
+    folder: Path,
+    progress: dict[str, Any],
+    unrefreshed: Mapping[str, Learned] | None = None,
+) -> None:
     """Call on every rank, with the tables `as_served`. The folder appears whole or not at all."""
-    world, partial = engine.world, folder.with_name(f".{folder.name}.partial")
-    partial.mkdir(parents=True, exist_ok=True)
-    file, tensors, pieces = f"rank-{world.rank}.safetensors", {}, []
+    world, file = engine.world, f"rank-{engine.world.rank}.safetensors"
+    tensors, pieces = {}, []
     for i, shard in enumerate(engine.tables.shards()):
         tensors |= {f"{i}.weight": shard.weight, f"{i}.moment": shard.moment}
         rows, columns = ([r.start, r.stop, r.step] for r in (shard.rows, shard.columns))
-        pieces.append(dict(table=shard.table, file=file, key=i, rows=rows, columns=columns))  # noqa: C408
-    _write(tensors, partial / file)
-    everyone = world.gather(pieces)
-    if world.leads:
-        dense = {f"model/{name}": value for name, value in engine.model.state_dict().items()}
-        for name, parameter in engine.model.named_parameters():
-            dense |= {f"{key}/{name}": v for key, v in engine.optimizer.state[parameter].items()}
-        _write(dense, partial / "dense.safetensors")
-        learned = engine.batcher.learned
-        arrays = {f"{k}/{name}": torch.tensor(a) for k in learned for name, a in learned[k].items()}
-        _write(arrays, partial / "learned.safetensors")
-        state = {"format": FORMAT, "progress": progress, "pieces": sum(everyone, [])}  # noqa: RUF017
-        (partial / "state.json").write_text(json.dumps(state))
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.rename(folder)
-    world.gather(None)
+        pieces.append(
+            {"table": shard.table, "file": file, "key": i, "rows": rows, "columns": columns}
+        )
+    pieces = [piece for of_rank in world.gather(pieces) for piece in of_rank]
+
+    with ExitStack() as staging:
+        with world.together():
+            name = staging.enter_context(staged(folder)).name if world.leads else ""
+        draft = folder.with_name(world.gather(name)[0])
+        with world.together():
+            if not draft.is_dir():
+                raise UserError(f"{folder.parent} must be on a file system that all nodes share")
+            _write(tensors, draft / file)
+        with world.together():
+            if world.leads:
+                _write(_dense(engine), draft / "dense.safetensors")
+                _write(_flat(engine.batcher.learned), draft / "learned.safetensors")
+                if unrefreshed:
+                    _write(_flat(unrefreshed), draft / "unrefreshed.safetensors")
+                state = {"format": FORMAT, "progress": progress, "pieces": pieces}
+                with naming(folder):
+                    (draft / "state.json").write_text(json.dumps(state))
+                    staging.close()
+
+
+@contextmanager
+def naming(path: Path, action: str = "write") -> Iterator[None]:
+    """A full disk's error does not say which file met it."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"cannot {action} {path}: {error}") from None
+
+
+def _dense(engine: Engine) -> dict[str, Tensor]:
+    dense = {f"model/{name}": value for name, value in engine.model.state_dict().items()}
+    for name, parameter in engine.model.named_parameters():
+        dense |= {f"{key}/{name}": v for key, v in engine.optimizer.state[parameter].items()}
+    return dense
+
+
+def _flat(learned: Mapping[str, Learned]) -> dict[str, Tensor]:
+    return {f"{k}/{name}": torch.tensor(a) for k in learned for name, a in learned[k].items()}
 
 
 def _write(tensors: dict[str, Tensor], path: Path) -> None:
-    save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, path)
+    with naming(path):
+        save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, path)
+        path.chmod(path.parent.stat().st_mode & 0o666)  # the library makes it private
+        sync(path)
 
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        state = json.loads((folder / "state.json").read_text())
-        if state["format"] > FORMAT:
-            raise UserError(f"{folder} was written by a newer recsys (format {state['format']})")
-        self.progress: dict[str, Any] = state["progress"]
-        self._pieces = state["pieces"]
+        try:
+            state = json.loads((folder / "state.json").read_bytes())
+            if state["format"] > FORMAT:
+                raise UserError(f"{folder} has format {state['format']}: upgrade recsys to read it")
+            self.progress: dict[str, Any] = state["progress"]
+            self._pieces = state["pieces"]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            raise UserError(f"{folder / 'state.json'} is missing or damaged") from None
 
     def weights(self) -> dict[str, Tensor]:
         """The dense model's `state_dict`."""
         return self._groups("dense")["model"]
 
     def learned(self) -> dict[str, Learned]:
-        groups = self._groups("learned")
-        return {key: {name: t.numpy() for name, t in groups[key].items()} for key in groups}
+        return self._arrays("learned")
+
+    def unrefreshed(self) -> dict[str, Learned]:
+        """What training goes on with, in place of `learned`; mostly nothing."""
+        kept = (self.folder / "unrefreshed.safetensors").exists()
+        return self._arrays("unrefreshed") if kept else {}
 
     def blocks(self, table: str) -> Iterator[Shard]:
         """A table, a bounded block at a time, in no particular order."""
-        for piece in (piece for piece in self._pieces if piece["table"] == table):
-            rows, columns = range(*piece["rows"]), range(*piece["columns"])
-            with safe_open(self.folder / piece["file"], "pt") as file:
-                parts = [file.get_slice(f"{piece['key']}.{part}") for part in ("weight", "moment")]
-                for first in range(0, len(rows), _BLOCK):
-                    block = slice(first, min(first + _BLOCK, len(rows)))
-                    yield Shard(table, rows[block], columns, parts[0][block], parts[1][block])
+        for piece in self._pieces_of(table):
+            yield from self._blocks(piece)
 
     def restore(self, engine: Engine) -> None:
-        """Weights, both optimizers and what the sources learned. Untrained rows come as zeros."""
+        """Weights, both optimizers and what the sources learned. Untrained rows come as zeros.
+
+        Collective. Where the engine's vocabularies have grown, the new rows keep their start.
+        """
+        shards = list(engine.tables.shards())
+        with engine.world.together():
+            for shard in shards:
+                self._restore_shard(shard)
+            self._restore_dense(engine)
+            engine.batcher.adopt(self.learned())
+
+    def _restore_dense(self, engine: Engine) -> None:
         dense = self._groups("dense")
-        engine.model.load_state_dict(dense.pop("model"))
+
+        def into(live: Tensor, group: str, name: str) -> Tensor:
+            saved = dense.get(group, {}).get(name)
+            if saved is None or saved.shape[1:] != live.shape[1:] or saved.numel() > live.numel():
+                raise UserError(f"{self.folder} is of another model: it differs in {group}/{name}")
+            torch.atleast_1d(live)[: len(torch.atleast_1d(saved))] = saved
+            return live
+
+        for name, tensor in engine.model.state_dict().items():
+            into(tensor, "model", name)
         for name, parameter in engine.model.named_parameters():
-            state = {key: tensors[name].to(parameter.device) for key, tensors in dense.items()}
-            engine.optimizer.state[parameter] = state
-        engine.batcher.adopt(self.learned())
-        for shard in engine.tables.shards():
-            for block in self.blocks(shard.table):
-                _copy_overlap(block, shard)
+            state = {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
+            state["step"] = torch.zeros((), device=parameter.device)
+            engine.optimizer.state[parameter] = {k: into(v, k, name) for k, v in state.items()}
+
+    def _restore_shard(self, shard: Shard) -> None:
+        """A row's moment is a mean over columns, so that of joined slices is the mean of theirs."""
+        shard.moment.zero_()
+        for piece in self._pieces_of(shard.table):
+            columns = _common(range(*piece["columns"]), shard.columns)
+            if not columns or not _common(range(*piece["rows"]), shard.rows):
+                continue
+            for block in self._blocks(piece):
+                if rows := _common(block.rows, shard.rows):
+                    source = _within(block.rows, rows), _within(block.columns, columns)
+                    target = _within(shard.rows, rows), _within(shard.columns, columns)
+                    shard.weight[target] = block.weight[source]
+                    moment = block.moment[source[0]].to(shard.moment.device)
+                    shard.moment[target[0]] += moment * (len(columns) / len(shard.columns))
+
+    def _pieces_of(self, table: str) -> list[dict[str, Any]]:
+        if pieces := [piece for piece in self._pieces if piece["table"] == table]:
+            return pieces
+        raise UserError(f"{self.folder} is of another model: it has no table '{table}'")
+
+    def _blocks(self, piece: dict[str, Any]) -> Iterator[Shard]:
+        rows, columns = range(*piece["rows"]), range(*piece["columns"])
+        path, key = self.folder / piece["file"], piece["key"]
+        for first in range(0, len(rows), _BLOCK):
+            block = slice(first, min(first + _BLOCK, len(rows)))
+            # Opened anew for each block, or the pages that were read would all stay mapped.
+            with naming(path, "read"), safe_open(path, "pt") as file:
+                parts = [file.get_slice(f"{key}.{part}")[block] for part in ("weight", "moment")]
+            yield Shard(piece["table"], rows[block], columns, *parts)
+
+    def _arrays(self, file: str) -> dict[str, Learned]:
+        groups = self._groups(file)
+        return {key: {name: t.numpy() for name, t in groups[key].items()} for key in groups}
 
     def _groups(self, file: str) -> dict[str, dict[str, Tensor]]:
         groups: dict[str, dict[str, Tensor]] = {}
-        for key, tensor in load_file(self.folder / f"{file}.safetensors").items():
+        with naming(path := self.folder / f"{file}.safetensors", "read"):
+            tensors = load_file(path)
+        for key, tensor in tensors.items():
             group, _, name = key.rpartition("/")
             groups.setdefault(group, {})[name] = tensor
         return groups
 
 
-def _copy_overlap(block: Shard, shard: Shard) -> None:
-    low = max(block.columns.start, shard.columns.start)
-    high = min(block.columns.stop, shard.columns.stop)
-    ids = np.arange(block.rows.start, block.rows.stop, block.rows.step)
-    place, off = np.divmod(ids - shard.rows.start, shard.rows.step)
-    held = torch.from_numpy((off == 0) & (place >= 0) & (place < len(shard.rows)))
-    if low < high and held.any():
-        to, device = torch.from_numpy(place)[held], shard.weight.device
-        weight = block.weight[held, low - block.columns.start : high - block.columns.start]
-        shard.weight[to, low - shard.columns.start : high - shard.columns.start] = weight.to(device)
-        shard.moment[to] = block.moment[held].to(device)
+def _common(a: range, b: range) -> range:
+    later = a[bisect_left(a, b.start) :]
+    first = next((i for i in later[: b.step] if i in b), a.stop)
+    return range(first, min(a.stop, b.stop), math.lcm(a.step, b.step))
+
+
+def _within(whole: range, part: range) -> slice:
+    return slice(whole.index(part[0]), whole.index(part[-1]) + 1, part.step // whole.step)

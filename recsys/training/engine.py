@@ -15,7 +15,10 @@ from recsys.data.rows import Rows
 from recsys.data.store import Array
 from recsys.errors import UserError
 from recsys.model.ranker import Output, Ranker
+from recsys.ops.indexed import nonzero_rows
+from recsys.ops.memory import reuse_freed_memory
 from recsys.ops.noise import keyed
+from recsys.training import transfer
 from recsys.training.tables import Tables
 from recsys.training.world import World
 
@@ -40,6 +43,7 @@ def ahead(make: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result
 class Engine:
     def __init__(self, config: Config, dataset: Dataset, world: World) -> None:
         self.config, self.dataset, self.world = config, dataset, world
+        reuse_freed_memory()
         torch.manual_seed(config.train.seed)  # every rank starts its replica alike
         self.model = Ranker(config, dataset.schema).to(world.device)
         self.batcher = Batcher(self.model.inputs, dataset.histories, dataset.catalog)
@@ -48,10 +52,13 @@ class Engine:
         self.optimizer = torch.optim.AdamW(
             parameters, config.train.lr, weight_decay=config.train.weight_decay, fused=True
         )
-        # All dense gradients and the losses share one buffer, and so one all-reduce.
-        sizes = [parameter.numel() for parameter in parameters]
-        self._sums = torch.zeros(sum(sizes) + len(self.model.loss_weights), device=world.device)
-        *gradients, self._losses = self._sums.split([*sizes, len(self.model.loss_weights)])
+        self.leaving = False  # whether any rank asked to leave at the last step
+        automatic = "bfloat16" if world.device.type == "cuda" else "float32"
+        self._halved = config.train.precision.replace("auto", automatic) == "bfloat16"
+        # All dense gradients, the losses and that wish share one buffer, and so one all-reduce.
+        sizes = [*(parameter.numel() for parameter in parameters), len(self.model.loss_weights) + 1]
+        self._sums = torch.zeros(sum(sizes), device=world.device)
+        *gradients, self._news = self._sums.split(sizes)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient.view_as(parameter)
 
@@ -66,10 +73,12 @@ class Engine:
         owner = (np.cumsum(work) - work // 2) * self.world.size // (work.sum() + 1)
         first, last = owner.searchsorted([self.world.rank, self.world.rank + 1])
         if first == last:
-            return self.batcher(rows.part(0, 1)), 0.0
-        return self.batcher(rows.part(first, last)), 1 / len(rows)
+            return self._batch(rows.part(0, 1)), 0.0
+        return self._batch(rows.part(first, last)), 1 / len(rows)
 
-    def step(self, step: int, batch: Batch, row_weight: float) -> dict[str, float]:
+    def step(
+        self, step: int, batch: Batch, row_weight: float, leave: bool = False
+    ) -> dict[str, float]:
         """Train on this rank's `share`; the result is each loss's mean over the global batch.
 
         The towers see embeddings as leaves. So the whole history is scanned from a lookup without
@@ -77,18 +86,20 @@ class Engine:
         """
         self.model.train()
         torch.manual_seed(int(keyed(self.config.train.seed, step, self.world.rank)[0]))  # dropout
-        batch = batch.to(self.world.device)
         looked_up = self._embed(batch)
         leaves = {name: tensor.detach().requires_grad_() for name, tensor in looked_up.items()}
         for leaf in leaves.values():
             leaf.grad = torch.zeros_like(leaf)
 
-        losses, weights = self.model(batch, leaves).losses, self.model.loss_weights
-        means = {name: loss.sum() * row_weight for name, loss in losses.items()}
+        with torch.autocast(self.world.device.type, torch.bfloat16, self._halved):
+            losses, weights = self.model(batch, leaves).losses, self.model.loss_weights
+        means = {name: loss.float().sum() * row_weight for name, loss in losses.items()}
         self._sums.zero_()
         torch.stack([mean * weights[name] for name, mean in means.items()]).sum().backward()
         for i, name in enumerate(weights):
-            self._losses[i] = means[name].detach() if name in means else 0
+            self._news[i] = means[name].detach() if name in means else 0
+        if leave:
+            self._news[-1] = 1
         self.world.add_up(self._sums)
         if not self._sums.sum().isfinite():
             raise UserError(
@@ -97,7 +108,9 @@ class Engine:
             )
         self.optimizer.step()
         self._update_tables(batch, looked_up, {name: leaf.grad for name, leaf in leaves.items()})
-        return {n: v for n, v in zip(weights, self._losses.tolist(), strict=True) if n in means}
+        *values, leavers = self._news.tolist()
+        self.leaving = leavers > 0
+        return {name: value for name, value in zip(weights, values, strict=True) if name in means}
 
     @torch.no_grad()
     def score(
@@ -110,8 +123,7 @@ class Engine:
         self.model.eval()
         size, results = self.world.size, []
         turns = range(self.world.rank, len(jobs) + -len(jobs) % size, size)
-        for batch in ahead(lambda i: self.batcher(rows_of(jobs[i % len(jobs)])), turns):
-            batch = batch.to(self.world.device)
+        for batch in ahead(lambda i: self._batch(rows_of(jobs[i % len(jobs)])), turns):
             results.append(summarise(batch, self.model(batch, self._embed(batch))))
         by_rank = self.world.gather(results)
         return [by_rank[i % size][i // size] for i in range(len(jobs))]
@@ -136,6 +148,10 @@ class Engine:
             }
         )
 
+    def _batch(self, rows: Rows) -> Batch:
+        batch, device = self.batcher(rows), self.world.device
+        return transfer.beside_step(batch, device) if device.type == "cuda" else batch
+
     def _embed(self, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():
             embedded = {"item": self.tables.look_up("item", batch.items)}
@@ -148,7 +164,7 @@ class Engine:
         self, batch: Batch, looked_up: dict[str, Tensor], gradients: dict[str, Tensor]
     ) -> None:
         """Look up again, with gradients, only the items that got one."""
-        touched = gradients["item"].count_nonzero(1).bool()
+        touched = nonzero_rows(gradients["item"])
         touched[0] = True  # TorchRec cannot take an empty batch
         slots = touched.nonzero()[:, 0]
         bags = self.batcher.item_bags(batch.item_ids[slots.cpu().numpy()]).to(self.world.device)

@@ -1,7 +1,7 @@
 """The embedding tables: EmbeddingBagCollections, sharded by TorchRec, with a fused optimizer."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,15 +10,18 @@ import torch.distributed as dist
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
 from torch import Tensor, nn
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
-from torchrec.distributed import DistributedModelParallel
+from torchrec import KeyedJaggedTensor
+from torchrec.distributed import DistributedModelParallel, sharding_plan
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
-from torchrec.distributed.types import ShardingEnv
+from torchrec.distributed.types import ShardingEnv, ShardingPlan
 
 from recsys.config import Config
-from recsys.data.inputs import Feature, Inputs
+from recsys.data.inputs import Inputs
+from recsys.errors import UserError
 from recsys.ops.noise import keyed, uniform
+from recsys.training import placement
+from recsys.training.placement import Placed
+from recsys.training.stripes import Stripes, stripe_name
 from recsys.training.world import World
 
 _BLOCK = 1 << 18  # rows initialised at a time
@@ -32,7 +35,17 @@ class Shard:
     rows: range
     columns: range
     weight: Tensor  # [rows, columns]
-    moment: Tensor  # [rows] Adagrad's sum of squared gradients: zero until the row is trained
+    moment: Tensor  # [rows] Adagrad's sum of mean squared gradients: zero until the row is trained
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A table as TorchRec sees it: all of one of ours, or a stripe."""
+
+    key: str
+    rows: range
+    width: int
+    ranks: tuple[int, ...]  # several if it is split by columns
 
 
 class Tables:
@@ -41,8 +54,23 @@ class Tables:
     def __init__(self, inputs: Inputs, config: Config, world: World) -> None:
         self._config, self.device = config, world.device
         self.features = inputs.tables
-        self._sharded = _shard(self.features, config, world)
-        self._collections = self._sharded.module
+        given = config.sharding.device_memory_gb
+        memory = int(given * placement.GB) if given else world.device_memory()
+        cluster = placement.Cluster(world.size, world.device.type, memory)
+        self.placed = placement.place(self.features, config.sharding, cluster)
+        held = placement.table_bytes(self.placed.values(), world.size)
+        if message := placement.shortage(held, cluster):
+            raise UserError(message)
+
+        self._groups = _group(
+            {name: [self.placed[f.key] for f in group] for name, group in self.features.items()}
+        )
+        self._collections = _shard(self._groups, config, world).module
+        self._stripes = {
+            name: Stripes(striped, world.size, self._collections[f"{name}_stripes"])
+            for name, group in self.features.items()
+            if (striped := [f for f in group if self.placed[f.key].split == "rows"])
+        }
         buckets = inputs.age.size
         self._all_ages = KeyedJaggedTensor(
             [inputs.age.key], torch.arange(buckets), lengths=torch.ones(buckets, dtype=torch.int64)
@@ -51,23 +79,29 @@ class Tables:
 
     def look_up(self, collection: str, bags: KeyedJaggedTensor | None = None) -> Tensor:
         """[bags, joined width]. With gradients on, `backward` on the result updates the tables."""
-        pooled = self._collections[collection](self._all_ages if bags is None else bags).wait()
-        keys = [feature.key for feature in self.features[collection]]
-        if pooled.keys() == keys:
-            return pooled.values()
-        by_key = pooled.to_dict()
+        bags = self._all_ages if bags is None else bags
+        keys, by_key = [feature.key for feature in self.features[collection]], {}
+        if collection in self._collections:
+            pooled = self._collections[collection](bags).wait()
+            if pooled.keys() == keys:
+                return pooled.values()
+            by_key |= pooled.to_dict()
+        if collection in self._stripes:
+            by_key |= self._stripes[collection](bags)
         return torch.cat([by_key[key] for key in keys], 1)
 
     def shards(self) -> Iterator[Shard]:
-        for collection in self._collections.values():
-            for _, optimizer in getattr(collection.fused_optimizer, "optimizers", ()):
-                for name, weights in optimizer.params.items():
-                    table = name.split(".")[-2]
-                    moments = optimizer.state[weights][f"{table}.momentum1"].local_shards()
+        for group, collection in self._collections.items():
+            for _, optimizer in collection.fused_optimizer.optimizers:
+                for path, weights in optimizer.params.items():
+                    name = path.split(".")[-2]
+                    table = self._groups[group][name]
+                    moments = optimizer.state[weights][f"{name}.momentum1"].local_shards()
                     for weight, moment in zip(weights.local_shards(), moments, strict=True):
-                        place = zip(weight.metadata.shard_offsets, weight.tensor.shape, strict=True)
-                        rows, columns = (range(first, first + size) for first, size in place)
-                        yield Shard(table, rows, columns, weight.tensor.detach(), moment.tensor)
+                        first, held = weight.metadata.shard_offsets[1], len(table.rows)
+                        columns = range(first, first + weight.tensor.shape[1])
+                        tensors = weight.tensor.detach()[:held], moment.tensor[:held]
+                        yield Shard(table.key, table.rows, columns, *tensors)
 
     def start_untrained(self) -> None:
         """Give the rows that were never trained their random start, whatever rank holds them."""
@@ -97,22 +131,25 @@ class Tables:
                 yield shard, first + (shard.moment[first : first + _BLOCK] == 0).nonzero()[:, 0]
 
 
+def _group(collections: Mapping[str, Sequence[Placed]]) -> dict[str, dict[str, _Table]]:
+    """What each EmbeddingBagCollection holds. Stripes are asked other bags, so they go apart."""
+    groups: dict[str, dict[str, _Table]] = {}
+    for name, members in collections.items():
+        for placed in members:
+            key, size, width = placed.feature.key, placed.feature.size, placed.feature.width
+            if placed.split == "rows":
+                groups.setdefault(f"{name}_stripes", {}).update(
+                    (stripe_name(key, piece.rank), _Table(key, piece.rows, width, (piece.rank,)))
+                    for piece in placed.pieces
+                )
+            else:
+                groups.setdefault(name, {})[key] = _Table(key, range(size), width, placed.ranks)
+    return groups
+
+
 def _shard(
-    features: Mapping[str, tuple[Feature, ...]], config: Config, world: World
+    groups: Mapping[str, Mapping[str, _Table]], config: Config, world: World
 ) -> DistributedModelParallel:
-    collections = nn.ModuleDict()
-    for name, members in features.items():
-        tables = [
-            EmbeddingBagConfig(
-                name=f.key,
-                num_embeddings=f.size,
-                embedding_dim=f.width,
-                feature_names=[f.key],
-                init_fn=lambda weight: weight,  # `start_untrained` does it, the same in any plan
-            )
-            for f in members
-        ]
-        collections[name] = EmbeddingBagCollection(tables, device=torch.device("meta"))
     sharder = EmbeddingBagCollectionSharder(
         fused_params={
             "optimizer": EmbOptimType.EXACT_ROWWISE_ADAGRAD,
@@ -121,17 +158,25 @@ def _shard(
             "bounds_check_mode": BoundsCheckMode.FATAL,  # else a bad id silently reads row 0
         }
     )
-    allowed = ParameterConstraints(sharding_types=["table_wise"], compute_kernels=["fused"])
-    planner = EmbeddingShardingPlanner(
-        topology=Topology(world_size=world.size, compute_device=world.device.type),
-        batch_size=config.train.batch_size,
-        constraints={f.key: allowed for members in features.values() for f in members},
-    )
+    collections, plan = nn.ModuleDict(), {}
+    for group, tables in groups.items():
+        sizes = ((name, max(len(table.rows), 1), table.width) for name, table in tables.items())
+        collections[group] = placement.collection_of(sizes)
+        # Without `fused`, a hand-made plan silently gets a kernel that has no optimizer.
+        shardings = {
+            name: sharding_plan.column_wise(list(table.ranks), compute_kernel="fused")
+            if len(table.ranks) > 1
+            else sharding_plan.table_wise(table.ranks[0], compute_kernel="fused")
+            for name, table in tables.items()
+        }
+        plan[group] = sharding_plan.construct_module_sharding_plan(
+            collections[group], shardings, sharder, world.neighbours, world.size, world.device.type
+        )
     return DistributedModelParallel(
         collections,
         env=ShardingEnv.from_process_group(dist.group.WORLD),
         device=world.device,
-        plan=planner.collective_plan(collections, [sharder], dist.group.WORLD),
+        plan=ShardingPlan(plan),
         sharders=[sharder],
         init_data_parallel=False,  # the dense model is not in here
     )

@@ -2,22 +2,23 @@
 
 import json
 import math
-import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from recsys import config as configs
 from recsys.config import Config
-from recsys.data.dataset import Dataset
 from recsys.data.sampler import fixed_sample
 from recsys.errors import UserError, suggest
 from recsys.training import checkpoint, world
 from recsys.training.engine import Engine, ahead
 from recsys.training.monitor import Monitor, watching
 from recsys.training.run import Run
+from recsys.training.signals import Signals, leave
+from recsys.training.start import Start, claim
 from recsys.training.tasks import task_for
 
 
@@ -41,65 +42,148 @@ def train(
     overrides: Iterable[str] | Mapping[str, Any] = (),
     *,
     resume: bool = False,
+    init: str | Path | None = None,
+    to_end: bool = False,
 ) -> dict[str, Any]:
-    """Train a preset or a YAML config on a dataset, and return what `out/metrics.json` holds."""
+    """Train a preset or a YAML config on a dataset, and return what `out/metrics.json` holds.
+
+    `init` is a run to start from: only what came after its training rows is trained on. With
+    `to_end`, so are the validation and test rows, and nothing is validated.
+    """
     config, run, ranks = configs.load(config, overrides), Run(Path(out)), world.join()
-    job = os.environ.get("RECSYS_JOB_ID")
-    resuming = run.exists() and (resume or (job is not None and job == run.facts()["job"]))
-    if not resuming and run.folder.exists() and any(run.folder.iterdir()):
-        raise UserError(f"{out} is not empty: choose another --out, or pass --resume")
-    dataset = run.dataset(data) if resuming else Dataset.open(data)
-    trainer = Trainer(Engine(config, dataset, ranks), run)
-    if resuming and run.steps():
-        trainer.resume()
-    ranks.gather(None)
-    if ranks.leads:
-        run.create(config, dataset)
-    return trainer.fit()
+    with claim(run, ranks, resume) as resuming:
+        with ranks.together():
+            asked = config, data, init, to_end
+            start = Start.again(run, *asked) if resuming else Start.new(*asked)
+        trainer = Trainer(Engine(start.config, start.dataset, ranks), run, start)
+        if resuming:
+            trainer.resume()
+        elif start.init:
+            trainer.inherit(Run(Path(start.init)))
+        with ranks.together():
+            if ranks.leads:
+                start.record(run)
+        return trainer.fit()
 
 
 class Trainer:
-    def __init__(self, engine: Engine, run: Run) -> None:
+    def __init__(self, engine: Engine, run: Run, start: Start) -> None:
         self.engine, self.run, self.progress = engine, run, Progress()
         self.settings = settings = engine.config.train
-        dataset = engine.dataset
-        if not len(dataset.rows("train")):
-            raise UserError(f"{dataset.path} has no training rows: move --valid-from later")
-        self.task = task_for(engine, dataset.rows("train"))
-        self.valid_rows = fixed_sample(dataset, dataset.rows("valid"), settings.validation_rows)
-        self.metric = settings.monitor or self.task.monitor
-        if self.metric not in self.task.metrics:
-            hint = suggest(self.metric, self.task.metrics)
+        self.task = task = task_for(engine, start.training_rows())
+        held_out = engine.dataset.rows("valid")[: 0 if start.to_end else None]
+        self.valid_rows = fixed_sample(engine.dataset, held_out, settings.validation_rows)
+        self.metric = settings.monitor or task.monitor
+        if self.metric not in task.metrics:
+            hint = suggest(self.metric, task.metrics)
             raise UserError(f"train.monitor: no metric '{self.metric}'; {hint}")
-        epoch = self.task.steps_per_epoch
-        self.last_step = min(math.ceil(settings.epochs * epoch), settings.max_steps or 1 << 62)
-        self.validate_every = math.ceil(epoch / settings.validations_per_epoch)
+        # A run that continues another has its pre-training behind it.
+        self.skipped, self.warmup = (task.warmup_steps, 0) if start.init else (0, task.warmup_steps)
+        steps = self.warmup + math.ceil(settings.epochs * task.steps_per_epoch)
+        self.last_step = min(steps, settings.max_steps or steps)
 
     def resume(self) -> None:
         latest = self.run.latest()
         latest.restore(self.engine)
+        self.engine.batcher.adopt(latest.unrefreshed())
         self.engine.tables.start_untrained()
         self.progress = Progress(**latest.progress)
 
+    def inherit(self, earlier: Run) -> None:
+        earlier.best().restore(self.engine)
+        self.engine.tables.start_untrained()
+
     def fit(self) -> dict[str, Any]:
-        engine, progress, settings = self.engine, self.progress, self.settings
+        engine, progress, ranks = self.engine, self.progress, self.engine.world
         board = self.run.folder / "tensorboard"
-        with watching(board, progress.step, self.last_step, engine.world.leads) as monitor:
-            if progress.step == 0:
-                engine.refresh()
-            while progress.step < self.last_step and progress.stale < settings.patience:
-                periods = self.validate_every, settings.checkpoint_every
-                pause = min(self.last_step, *((progress.step // n + 1) * n for n in periods))
-                self._step_until(pause, monitor)
+        with (
+            Signals() as signals,
+            watching(board, progress.step, self.last_step, ranks.leads) as monitor,
+        ):
+            if progress.step:
+                monitor.say(f"resuming from step {progress.step}")
+            while not self._done():
+                if progress.step in (0, self.warmup):
+                    engine.refresh()
+                due, every = self._next_validation(), self.settings.checkpoint_every
+                pauses = self.warmup, due, self.last_step, (progress.step // every + 1) * every
+                self._step_until(min(p for p in pauses if p > progress.step), monitor, signals)
                 with engine.tables.as_served():
-                    if pause % self.validate_every == 0 or pause == self.last_step:
-                        engine.refresh()
-                        self._validate(monitor)
-                    self._save()
+                    self._pause(progress.step == due, monitor)
+                if (caught := max(ranks.gather(signals.caught))) and not self._done():
+                    monitor.say(f"stopped and saved at step {progress.step}: --resume goes on")
+                    leave(caught)
             if progress.step < self.last_step:
                 monitor.say(
                     f"stopped early: no better {self.metric} since step {progress.best_step}"
                 )
+            elif progress.step <= self.warmup:
+                monitor.say("train.max_steps ended the run during pre-training")
+        return self._report()
+
+    def _done(self) -> bool:
+        return self.progress.step >= self.last_step or self.progress.stale >= self.settings.patience
+
+    def _next_validation(self) -> int:
+        period = self.task.steps_per_epoch / Fraction(str(self.settings.validations_per_epoch))
+        past = max(self.progress.step - self.warmup, 0) // period
+        return self.warmup + math.ceil((past + 1) * period)
+
+    def _step_until(self, stop: int, monitor: Monitor, signals: Signals) -> None:
+        """Or until any rank has caught a signal."""
+
+        def build(step: int) -> tuple[int, Any]:
+            rows = self.task.rows(self.skipped + step)
+            return len(rows), self.engine.share(rows)
+
+        progress, began = self.progress, time.perf_counter()
+        for count, (batch, weight) in ahead(build, range(progress.step, stop)):
+            losses = self.engine.step(progress.step, batch, weight, leave=signals.caught > 0)
+            progress.step += 1
+            progress.samples += count
+            monitor.stepped(progress.step, losses)
+            if self.engine.leaving:
+                break
+        progress.seconds += time.perf_counter() - began
+
+    def _pause(self, due: bool, monitor: Monitor) -> None:
+        """Validate if it is due or the end, and save.
+
+        Only a validation that is due may shape what follows, since a run that ends elsewhere can
+        be extended, and must then compute what an unbroken one does.
+        """
+        engine, progress, unrefreshed = self.engine, self.progress, None
+        if due or progress.step == self.last_step:
+            unrefreshed = None if due else dict(engine.batcher.learned)
+            engine.refresh()
+            self._validate(due, monitor)
+        folder = self.run.checkpoint_folder(progress.step)
+        checkpoint.save(engine, folder, asdict(progress), unrefreshed)
+        with engine.world.together():
+            if engine.world.leads:
+                self.run.prune(self.settings.keep_checkpoints, progress.best_step)
+
+    def _validate(self, due: bool, monitor: Monitor) -> None:
+        if not len(self.valid_rows):
+            return
+        progress, name = self.progress, self.metric
+        metrics = self.task.measure(self.valid_rows).metrics
+        improved = (metrics[name] is not None and progress.step > self.warmup) and (
+            progress.best_step is None
+            or (metrics[name] - progress.valid[name]) * self.task.metrics[name] > 0
+        )
+        if improved:
+            progress.best_step, progress.stale = progress.step, 0
+        elif due and progress.best_step is not None:
+            progress.stale += 1
+        if improved or progress.best_step is None:
+            progress.valid = metrics
+        point = {"step": progress.step, "seconds": progress.seconds}
+        progress.curve.append(point | {key: metrics[key] for key in self.task.metrics})
+        monitor.validated(progress.step, metrics, name, improved)
+
+    def _report(self) -> dict[str, Any]:
+        progress, ranks = self.progress, self.engine.world
         metrics = {
             "train": {
                 "steps": progress.step,
@@ -110,44 +194,7 @@ class Trainer:
             "valid": progress.valid,
             "curve": progress.curve,
         }
-        if engine.world.leads:
-            (self.run.folder / "metrics.json").write_text(json.dumps(metrics, indent=2))
+        with ranks.together():
+            if ranks.leads:
+                self.run.write("metrics.json", json.dumps(metrics, indent=2))
         return metrics
-
-    def _step_until(self, stop: int, monitor: Monitor) -> None:
-        def build(step: int) -> tuple[int, Any]:
-            rows = self.task.rows(step)
-            return len(rows), self.engine.share(rows)
-
-        progress, began = self.progress, time.perf_counter()
-        for count, share in ahead(build, range(progress.step, stop)):
-            losses = self.engine.step(progress.step, *share)
-            progress.step += 1
-            progress.samples += count
-            monitor.stepped(progress.step, losses)
-        progress.seconds += time.perf_counter() - began
-
-    def _validate(self, monitor: Monitor) -> None:
-        if not len(self.valid_rows):
-            return
-        progress, name = self.progress, self.metric
-        metrics = self.task.measure(self.valid_rows).metrics
-        improved = metrics[name] is not None and (
-            progress.best_step is None
-            or (metrics[name] - progress.valid[name]) * self.task.metrics[name] > 0
-        )
-        if improved:
-            progress.best_step, progress.stale = progress.step, 0
-        elif progress.best_step is not None:
-            progress.stale += 1
-        if improved or progress.best_step is None:
-            progress.valid = metrics
-        point = {"step": progress.step, "seconds": progress.seconds}
-        progress.curve.append(point | {key: metrics[key] for key in self.task.metrics})
-        monitor.validated(progress.step, metrics, name, improved)
-
-    def _save(self) -> None:
-        progress = self.progress
-        checkpoint.save(self.engine, self.run.checkpoint_folder(progress.step), asdict(progress))
-        if self.engine.world.leads:
-            self.run.prune(self.settings.keep_checkpoints, progress.best_step)

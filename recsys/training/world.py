@@ -1,14 +1,23 @@
 """The processes that train together. One process is a world of size 1, on the same path."""
 
+import atexit
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
+from recsys.errors import UserError
+
 T = TypeVar("T")
+
+_TIMEOUT = 600  # seconds that a rank waits for a silent one; a dead one is noticed at once
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,11 @@ class World:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    @property
+    def neighbours(self) -> int:
+        """How many ranks this node has."""
+        return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
@@ -33,20 +47,76 @@ class World:
         if self.size > 1:
             dist.all_reduce(tensor)
 
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Wait for all ranks at the block's end. If one met bad input or a bad disk, all raise it.
+
+        The block itself makes no collective call.
+        """
+        failure = None
+        try:
+            yield
+        except (UserError, OSError) as error:
+            if self.size == 1:
+                raise
+            failure = str(error) if self.leads else f"on rank {self.rank}: {error}"
+        for message in filter(None, self.gather(failure)):
+            raise UserError(message)
+
+    def device_memory(self) -> int:
+        """The fewest bytes that any rank has. Collective."""
+        if self.device.type == "cuda":
+            mine = torch.cuda.get_device_properties(self.device).total_memory
+        else:
+            mine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // self.neighbours
+        return min(self.gather(mine))
+
+
+def lost_contact(error: BaseException) -> bool:
+    """Whether a collective failed for want of a peer. Gloo's errors have no type of their own."""
+    return isinstance(error, dist.DistError) or "gloo/transport" in str(error)
+
 
 @cache
 def join() -> World:
     """Join torchrun's group, or form one of this process alone."""
-    device, backend = torch.device("cpu"), "gloo"
-    if torch.cuda.is_available():
-        device, backend = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))), "nccl"
-        torch.cuda.set_device(device)
     if not dist.is_initialized():
         if "RANK" in os.environ:
             store, rank, size = next(dist.rendezvous("env://"))
             # The agent's store outlives an attempt, and the dead attempt's keys with it.
-            store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+            connect(dist.PrefixStore(attempt, store), rank, size)
         else:
-            store, rank, size = dist.HashStore(), 0, 1
-        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
-    return World(dist.get_rank(), dist.get_world_size(), device)
+            _stand_alone()
+    return World(dist.get_rank(), dist.get_world_size(), _device())
+
+
+def connect(store: dist.Store, rank: int, size: int) -> None:
+    seconds = os.environ.get("RECSYS_TIMEOUT", str(_TIMEOUT))
+    if not seconds.isdecimal() or int(seconds) == 0:
+        raise UserError(f"RECSYS_TIMEOUT is a whole number of seconds above 0, not '{seconds}'")
+    backend, timeout = "nccl" if _device().type == "cuda" else "gloo", timedelta(0, int(seconds))
+    hook = sys.excepthook
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+    if size == 1:
+        sys.excepthook = hook  # torch's own puts `[rank0]` before each line of a traceback
+    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+
+
+def _device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if index >= count:
+        raise UserError(f"this node runs more processes than it has GPUs ({count})")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def _stand_alone() -> None:
+    """Gloo listens even so: keep it on loopback, and the environment as it was."""
+    unset = "GLOO_SOCKET_IFNAME" not in os.environ
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    connect(dist.HashStore(), 0, 1)
+    if unset:
+        del os.environ["GLOO_SOCKET_IFNAME"]
