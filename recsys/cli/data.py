@@ -12,7 +12,9 @@ def _option(panel: str, help: str, metavar: str | None, *names: str) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-Text, Texts, Count = str | None, list[str] | None, int | None
+Text = str | None
+Texts = list[str] | None
+Count = int | None
 COLUMNS, SPLIT, FILES, TIMES = "Columns", "Split", "Reading files", "Reading times"
 DIRT, HUGE = "Dirty rows", "Huge vocabularies"
 

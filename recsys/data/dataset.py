@@ -12,7 +12,7 @@ import polars as pl
 from recsys.data import views
 from recsys.data.codec import Codec, Ids
 from recsys.data.codec.features import Buckets, Encoder
-from recsys.data.codec.vocabulary import Vocabulary, pack
+from recsys.data.codec.vocabulary import PARTS, Vocabulary, pack
 from recsys.data.layout import Arrays, Manifest, chunks, staged, version_folder, view_folder
 from recsys.data.store import Array, Bags, Catalog, Histories
 from recsys.errors import UserError, suggest
@@ -76,8 +76,8 @@ class Dataset:
         return Bags(self.tables[f"bags.{name}.offsets"], self.tables[f"bags.{name}.values"])
 
     def _vocabulary(self, name: str) -> tuple[Array, Array, Array]:
-        stem = f"vocabulary.{name}"
-        return tuple(self.tables[f"{stem}.{part}"] for part in ("offsets", "text", "table"))  # type: ignore[return-value]
+        offsets, text, table = (self.tables[f"vocabulary.{name}.{part}"] for part in PARTS)
+        return offsets, text, table
 
     def encoders(self, owner: str) -> dict[str, Encoder]:
         """How the features of an "event", "item" or "user" got their codes."""

@@ -173,7 +173,7 @@ def generate(
     if not equal_lengths:
         activity = rng.lognormal(0, 1, users)
         lengths = 1 + rng.multinomial(users * (events - 1), activity / activity.sum())
-    firsts = np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // BLOCK, prepend=-1))
+    firsts = np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // BLOCK, prepend=-1)).tolist()
     blocks = (
         _events(rng, world, first, lengths[first:last], age[first:last]).to_arrow()
         for first, last in zip(firsts, [*firsts[1:], users], strict=True)

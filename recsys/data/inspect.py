@@ -85,8 +85,8 @@ def inspect(dataset: Dataset | str | os.PathLike[str]) -> Inspection:
     quantiles = {"least": 0, "median": 0.5, "90%": 0.9, "99%": 0.99, "most": 1}
     breaks = ties = step = 0
     for gaps in _gaps(data):
-        breaks += np.count_nonzero(gaps > SESSION_GAP)
-        ties += np.count_nonzero(gaps == 0)
+        breaks += int(np.sum(gaps > SESSION_GAP))
+        ties += int(np.sum(gaps == 0))
         step = int(np.gcd.reduce(gaps[:100_000], initial=step))
     steps = (name for name, seconds in _STEPS.items() if step and step % (seconds * SECOND) == 0)
     counts = views.training_counts(data.view, data.meta.split, data.schema.items)
@@ -132,7 +132,7 @@ def _part(data: Dataset, rows: Array, of_users: Array, of_items: Array) -> Part:
         rows=len(rows),
         users=int(np.count_nonzero(np.diff(np.searchsorted(rows, events.offsets)))),
         positives={
-            name: np.count_nonzero(codes == POSITIVE) / max(np.count_nonzero(codes), 1)
+            name: int(np.sum(codes == POSITIVE)) / max(int(np.sum(codes > 0)), 1)
             for name, codes in labels.items()
         },
         cold_users=float(np.mean(of_users[user] == 0)),

@@ -1,5 +1,6 @@
 """A version's flat view: its events merged with the earlier ones, its splits and its id index."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,8 +9,7 @@ import numpy as np
 from filelock import FileLock
 
 from recsys.data.codec.vocabulary import Packed, hash_texts
-from recsys.data.layout import Arrays, Split, Version, chunks, link, staged
-from recsys.data.layout import version_folder as version_at
+from recsys.data.layout import Arrays, Split, Version, chunks, link, staged, version_folder
 from recsys.data.store import Array
 
 SPLITS = ("train", "valid", "test")
@@ -129,14 +129,14 @@ def rebuild(dataset: Path, versions: Sequence[Version], target: Path) -> None:
         if target.exists():
             return
         with staged(target) as draft, TemporaryDirectory(dir=draft) as scratch:
-            earlier = None
+            earlier: Arrays | None = None
             for version in versions:
                 last = version is versions[-1]
                 view = Arrays(draft if last else Path(scratch, str(version.number)))
                 view.folder.mkdir(exist_ok=True)
-                segment = Arrays(version_at(dataset, version.number) / "events")
+                segment = Arrays(version_folder(dataset, version.number) / "events")
                 write_events(view, segment, earlier, version.columns)
-                for path in earlier.folder.iterdir() if earlier else ():
-                    path.unlink()
+                if earlier:
+                    shutil.rmtree(earlier.folder)
                 earlier = view
             write_indexes(view, versions[-1].split)

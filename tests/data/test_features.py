@@ -52,16 +52,12 @@ def test_numbers_of_any_scale_get_the_same_codes(tmp_path):
     log = LOG.with_columns(small=value * 1e-9, large=(value * 20).exp(), tab=ROW % 3 * 5)
     dataset = prepared(tmp_path, log.write_csv())
     assert table(dataset)["small"].equals(table(dataset)["large"])
-    assert dataset.codec.context({"small": 1, "large": None, "tab": "5.0"}) == {
-        "small": 32,
-        "large": 0,
-        "tab": 2,
-    }
-    assert dataset.codec.feature("tab", [0, 7, 10]).tolist() == [1, 0, 3]
+    assert dataset.codec.feature("small", [1, None, -1]).tolist() == [32, 0, 1]
+    assert dataset.codec.feature("tab", [0, "5.0", 7, 10]).tolist() == [1, 2, 0, 3]
     with pytest.raises(UserError, match="must be a number, not 'big'"):
-        dataset.codec.context({"small": "big"})
+        dataset.codec.feature("small", ["big"])
     with pytest.raises(UserError, match="did you mean 'small'"):
-        dataset.codec.context({"smal": 1})
+        dataset.codec.feature("smal", [1])
 
 
 @pytest.mark.parametrize(

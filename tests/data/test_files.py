@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from uuid import UUID
 
 import polars as pl
 import pytest
@@ -134,6 +135,12 @@ def test_frames_give_the_same_dataset(tmp_path, expected):
     frames = [LOG.lazy(), LOG.to_pandas(), LOG.to_pandas().set_index("user_id"), timed(INSTANT)]
     frames.append(LOG.cast({"user_id": pl.Categorical, "label": pl.Boolean}))
     assert {prepared(tmp_path, frame).fingerprint for frame in frames} == {expected}
+
+
+def test_pandas_objects_are_read_as_their_text(tmp_path):
+    log = LOG.to_pandas().assign(user_id=UUID(int=7), item_id=[1, "a"] * 100)
+    rows = table(prepared(tmp_path, log))
+    assert (set(rows["user_id"]), set(rows["item_id"])) == ({str(UUID(int=7))}, {"1", "a"})
 
 
 def test_a_log_shuffled_into_three_files_gives_the_sorted_file_s_dataset(tmp_path):

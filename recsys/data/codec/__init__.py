@@ -75,10 +75,6 @@ class Codec:
             self.rules.codes(events, self.encoders, self.sizes),
         )
 
-    def context(self, values: Mapping[str, Any]) -> dict[str, int]:
-        """The code of each event feature that a request gives."""
-        return {name: int(self.feature(name, [value])[0]) for name, value in values.items()}
-
     def feature(self, name: str, cells: Sequence[Any] | pl.Series) -> Array:
         """[n] int32 codes of one event feature, such as each candidate's `duration`."""
         if name not in self.encoders:

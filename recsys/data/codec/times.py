@@ -1,7 +1,6 @@
 """Times as logs write them, to int64 nanoseconds since the epoch, and back."""
 
 import re
-from datetime import date
 from typing import Literal
 
 import numpy as np
@@ -213,7 +212,7 @@ class TimeStyle(BaseModel, frozen=True):
         if self.zone is None:
             instants = instants.dt.replace_time_zone(None)
         if self.kind == "date":
-            return instants.cast(date)
+            return instants.cast(pl.Date)
         return instants.dt.cast_time_unit("ms" if self.unit == "s" else self.unit)
 
 

@@ -11,6 +11,7 @@ from numba import njit
 from recsys.data.store import Array, offsets_of
 
 Packed = tuple[Array, Array]  # texts as [n + 1] int64 offsets into UTF-8 bytes
+PARTS = ("offsets", "text", "table")  # the arrays of a vocabulary
 
 
 @njit(cache=True, nogil=True)

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from recsys.data.ingest.report import Report
+from recsys.data.ingest.report import DIRT, Report
 from recsys.data.ingest.sources import Source
 from recsys.errors import UserError
 
@@ -56,8 +56,18 @@ class Delimited:
             self.skip, self.names = 0, list(table.header)
         self.header_is_last = self.skip == len(lines)
 
-    def batches(self, report: Report) -> Iterator[pl.DataFrame]:
-        """Columns named by their index, and LINE. Empty rows are skipped."""
+    def batches(self, report: Report, patient: bool) -> Iterator[pl.DataFrame]:
+        """Columns named by their index, and LINE. Empty rows are skipped.
+
+        Unless `patient`, it gives up early on a file in which hardly a line is a whole row.
+        """
+        try:
+            yield from self._batches(report, patient)
+        except pa.ArrowInvalid:
+            report.check(allowed=DIRT.keys() - {"malformed"}, share=0.9)
+            raise
+
+    def _batches(self, report: Report, patient: bool) -> Iterator[pl.DataFrame]:
         if self.header_is_last:
             return
         skipped: list[int] = []
@@ -69,6 +79,8 @@ class Delimited:
                 report.rows_read += count
                 expected = f"{fields} field{'s' * (fields != 1)}, not {len(self.names)}"
                 report.found("malformed", count, f"{place(line)}: {expected}: {text[:80]!r}")
+                if not patient and report.dirt["malformed"].count > max(10_000, 0.95 * line):
+                    return "error"
             return "skip"
 
         place, whole_lines = self.source.place, len(self.separator) > 1

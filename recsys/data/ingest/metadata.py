@@ -8,7 +8,7 @@ import polars as pl
 from recsys.data.codec import values
 from recsys.data.codec.vocabulary import VocabularyBuilder
 from recsys.data.ingest.reading import ROW, Reader
-from recsys.data.ingest.report import Report
+from recsys.data.ingest.report import DIRT, Report
 from recsys.data.ingest.sources import Source
 from recsys.data.ingest.spill import ITEM
 from recsys.data.ingest.survey import Survey
@@ -52,7 +52,9 @@ def read_metadata(
     dirt.check(reader.options.allow)
     for kind, finding in dirt.dirt.items():
         reader.report.note(
-            f"in the {sources[0].table.kind} file: {kind}", finding.count, finding.example
+            f"in the {sources[0].table.kind} file, {', '.join(DIRT[kind])}",
+            finding.count,
+            finding.example,
         )
     return table.drop(key)
 

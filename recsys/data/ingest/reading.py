@@ -111,7 +111,7 @@ class Reader:
             if names_only:
                 yield pl.DataFrame(schema=[LINE, *chosen])
                 return
-            for frame in file.batches(report):
+            for frame in file.batches(report, patient="malformed" in self.options.allow):
                 yield frame.select(LINE, **{name: str(i) for name, i in chosen.items()})
         elif source.suffix in JSON:
             yield from self._json_frames(source, report)
@@ -121,7 +121,7 @@ class Reader:
                 lazy = pl.scan_parquet(lazy, glob=False)
             chosen = self._choose(source, lazy.collect_schema().names())
             lazy = lazy.select(**{name: pl.nth(i) for name, i in chosen.items()})
-            lazy = lazy.with_row_index(LINE, 1)
+            lazy = _with_plain_types(lazy, source).with_row_index(LINE, 1)
             yield from (
                 [lazy.clear().collect()] if names_only else lazy.collect_batches(chunk_size=BATCH)
             )
@@ -216,7 +216,22 @@ def _explained(source: Source) -> Iterator[None]:
                 f"{source.name} is not {source.table.encoding} text. Name its encoding: --encoding "
                 "cp1252 for a Western spreadsheet's CSV, or --encoding utf-16 for 'Unicode text'"
             ) from None
+        if "invalid utf8" in str(error):
+            raise UserError(
+                f"{source.name} has a binary column: save it as text, or pass --ignore NAME"
+            ) from None
         raise UserError(f"{source.name} cannot be read: {str(error).splitlines()[0]}") from None
+
+
+def _with_plain_types(lazy: pl.LazyFrame, source: Source) -> pl.LazyFrame:
+    for name, dtype in lazy.collect_schema().items():
+        is_span = dtype == pl.Duration and name.endswith(("_id", "timestamp", "outcome_time"))
+        if is_span or isinstance(dtype, (pl.Object, pl.BaseExtension)):
+            raise UserError(
+                f"{source.name}: {name} is of type {dtype}; convert it, or pass --ignore {name}"
+            )
+    # Old writers save text as binary.
+    return lazy.cast({pl.Binary: pl.String, pl.Int128: pl.String})
 
 
 def _no_column(source: Source, role: str, header: Sequence[str]) -> str:

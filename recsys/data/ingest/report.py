@@ -37,9 +37,9 @@ class Report(BaseModel):
     rows_read: int = 0
 
     def found(self, kind: str, count: int, example: str, of: int = 0) -> None:
-        finding = self.dirt.setdefault(kind, Finding(count=0, example=example))
-        finding.count += count
-        finding.of += of
+        if kind not in self.dirt:
+            self.dirt[kind] = Finding(count=0, example=example, of=of)
+        self.dirt[kind].count += count
 
     def note(self, what: str, count: int, example: str) -> None:
         self.notes.setdefault(what, Finding(count=0, example=example)).count += count

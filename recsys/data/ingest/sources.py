@@ -2,6 +2,7 @@
 
 import glob
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -112,10 +113,13 @@ def _lazy(frame: Any, kind: Kind) -> pl.LazyFrame:
     if not type(frame).__module__.startswith("pandas") or not hasattr(frame, "columns"):
         raise UserError(f"{kind} must be a path or a frame, not a {type(frame).__name__}")
     frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
-    columns = []
-    for name, column in frame.items():
-        try:
-            columns.append(pl.from_pandas(column).alias(str(name)))
-        except (TypeError, ValueError, OverflowError):  # objects of several types
-            columns.append(pl.from_pandas(column.astype("string")).alias(str(name)))
-    return pl.DataFrame(columns).lazy()
+    return pl.LazyFrame([_series(str(name), column) for name, column in frame.items()])
+
+
+def _series(name: str, column: Any) -> pl.Series:
+    """Of a pandas column. Objects that are not all texts, numbers, dates or lists become text."""
+    with suppress(TypeError, ValueError, OverflowError):
+        series = pl.Series(name, column, nan_to_null=True)
+        if not isinstance(series.dtype, (pl.Binary, pl.Object, pl.BaseExtension)):
+            return series
+    return pl.Series(name, column.astype("string"))

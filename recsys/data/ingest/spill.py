@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from recsys.data.codec import Vocabulary, values
+from recsys.data.codec import Codec, values
 from recsys.data.codec.rules import KNOWN_AT, ROLES, Rules
 from recsys.data.codec.times import YEAR, TimeStyle
 from recsys.data.codec.vocabulary import VocabularyBuilder, pack
@@ -31,9 +31,10 @@ class Spill:
     that will order them. So sorting each part sorts the log.
     """
 
-    def __init__(self, folder: Path, users: Vocabulary | None, items: Vocabulary | None) -> None:
+    def __init__(self, folder: Path, known: Codec | None) -> None:
         self.folder = folder
-        self.users, self.items = VocabularyBuilder(users), VocabularyBuilder(items)
+        self.users = VocabularyBuilder(known.users if known else None)
+        self.items = VocabularyBuilder(known.items if known else None)
         self.schema: dict[str, pl.DataType] = {}
         self.years: Counter[int] = Counter()  # rows in each year since 1970
         self.id_types: dict[str, set[str]] = {"user_id": set(), "item_id": set()}

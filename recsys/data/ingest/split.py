@@ -66,7 +66,7 @@ def check(view: Arrays, split: Split, start: int, end: int) -> None:
         raise UserError("the valid and test splits are empty: no user has three rows to score")
     if empty:
         raise UserError(
-            f"the {' and '.join(empty)} split would be empty: the log runs from "
+            f"{' and '.join(f'the {name} split' for name in empty)} would be empty: the log runs from "
             f"{show_time(start)} to {show_time(end - 1)} UTC, validation from "
             f"{show_time(split.valid_from)} and test from {show_time(split.test_from)}. "
             "Choose other cuts with --valid-from and --test-from"

@@ -10,6 +10,7 @@ import polars as pl
 from recsys.data import views
 from recsys.data.codec.features import Buckets, Encoder
 from recsys.data.codec.rules import KNOWN_AT, Rules
+from recsys.data.codec.vocabulary import PARTS
 from recsys.data.dataset import Dataset
 from recsys.data.ingest import split as splitting
 from recsys.data.ingest.entities import Entities
@@ -40,7 +41,7 @@ def build_version(
     cuts = splitting.given_cuts(options, rules.clock)
 
     progress("reading")
-    spill = Spill(folders[2], held and held.codec.users, held and held.codec.items)
+    spill = Spill(folders[2], held.codec if held else None)
     spill.read(reader, sources["events"], rules)
     entities = Entities(sources, reader, spill, held)
     reader.check_names_were_found(inherited=held.meta.settings if held else {})
@@ -136,7 +137,7 @@ def _save(tables: Arrays, name: str, encoder: Encoder) -> str:
     if isinstance(encoder, Buckets):
         tables[f"edges.{name}"] = encoder.edges
         return "exact" if encoder.exact else "buckets"
-    for part in ("offsets", "text", "table"):
+    for part in PARTS:
         tables[f"vocabulary.{name}.{part}"] = getattr(encoder, part)
     return "text"
 
