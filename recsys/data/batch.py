@@ -32,6 +32,7 @@ class Batch:
     outcomes: KeyedJaggedTensor  # int32 rows of `outcome_codes`
     windows: dict[str, Tensor]  # source -> [2, R]: each row's start and stop in its values
     sizes: dict[str, Tensor]  # source -> [N], where its entries are clusters
+    measures: dict[str, Tensor]  # source -> [R, ...], where it gives any
     outcome_codes: Tensor  # [O, outcome columns] the distinct outcomes
     candidate: Tensor  # [R] slots
     shared: Tensor  # [M] slots of the items that every row is scored against
@@ -152,6 +153,9 @@ class Batcher:
             outcomes=_jagged(list(spans), outcomes, lengths),
             windows={key: torch.tensor(np.stack([s.start, s.stop])) for key, s in spans.items()},
             sizes={key: torch.tensor(s.size) for key, s in spans.items() if s.size is not None},
+            measures={
+                k: torch.from_numpy(s.measures) for k, s in spans.items() if s.measures is not None
+            },
             outcome_codes=torch.from_numpy(outcome_codes),
             candidate=torch.from_numpy(candidate).long(),
             shared=torch.from_numpy(shared).long(),

@@ -27,6 +27,7 @@ class Spans:
     start: Array  # [R] int64
     stop: Array  # [R] int64
     size: Array | None = None  # [N] how many events each entry stands for, if not one
+    measures: Array | None = None  # [R, ...] float32, if it also sums up each row's history
 
     @classmethod
     def at(
