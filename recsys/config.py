@@ -70,7 +70,8 @@ class HeadConfig(Settings):
     hidden: tuple[PositiveInt, ...] = (256, 128)
     dropout: Share = 0.0
     cross: bool = True  # click: also feed each interest times the candidate
-    similarity: Literal["dot", "distance"] = "dot"  # next item: of the query and an item
+    similarity: Literal["dot", "cosine", "distance"] = "dot"  # next item: of query and item
+    temperature: PositiveFloat = 0.1  # that a cosine is divided by
 
 
 class ModelConfig(Settings):
@@ -82,7 +83,7 @@ class ModelConfig(Settings):
 
 
 class TrainConfig(Settings):
-    epochs: PositiveFloat = 3
+    epochs: PositiveFloat = 2
     max_steps: PositiveInt | None = None
     batch_size: PositiveInt = 1024  # scored rows a step, over all ranks
     rows_per_history: PositiveInt = 32
@@ -100,7 +101,7 @@ class TrainConfig(Settings):
     validations_per_epoch: PositiveFloat = 4
     validation_rows: PositiveInt = 50_000  # a larger split is validated on a fixed sample
     monitor: str | None = None  # the metric that picks the best checkpoint; default: the task's
-    patience: PositiveInt = 4  # validations without a better metric before stopping
+    patience: PositiveInt = 3  # validations without a better metric before stopping
 
 
 class ShardingConfig(Settings):
@@ -128,7 +129,10 @@ def presets() -> dict[str, str]:
 
 def load(source: str | Path | Config, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Config:
     """A preset's name or a YAML file, which may start from a preset with `extends: NAME`."""
-    tree = source.model_dump() if isinstance(source, Config) else _read(str(source))
+    if isinstance(source, Config):
+        tree = source.model_dump(exclude_unset=True)
+    else:
+        tree = _read(str(source))
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, overrides)
     for key, value in pairs:
         tree = _merge(tree, _nest(key, value))

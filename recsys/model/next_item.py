@@ -22,7 +22,7 @@ class NextItemHead(nn.Module):
 
     def __init__(self, config: HeadConfig, shapes: Shapes, widths: Sequence[int]) -> None:
         super().__init__()
-        self.by_distance = config.similarity == "distance"
+        self.similarity, self.temperature = config.similarity, config.temperature
         self.bias = nn.Parameter(torch.zeros(shapes.item))  # all that an empty history gets
         self.dropout, self.mlp = nn.Dropout(config.dropout), None
         if config.hidden:
@@ -43,17 +43,28 @@ class NextItemHead(nn.Module):
         if self.mlp is not None:
             joined = torch.cat([*(interest.vector for interest in interests), context.user], 1)
             query = query + self.mlp(self.dropout(joined))
-        return F.pad(2 * query[:, 1:], (1, 0), value=1.0) if self.by_distance else query
+        if self.similarity == "cosine":
+            return _unit(query) / self.temperature
+        if self.similarity == "distance":
+            return F.pad(2 * query[:, 1:], (1, 0), value=1.0)
+        return query
 
     def keys(self, vectors: Tensor) -> Tensor:
         """[n, D] -> [n, D]: an item's score is the inner product of its key with the query.
 
         By distance, β - |q - e|² ranks as [1 ; 2q]·[β - |e|² ; e]; a vector's first number is β.
         """
-        if not self.by_distance:
-            return vectors
-        bias, point = vectors[:, :1], vectors[:, 1:]
-        return torch.cat([bias - point.square().sum(1, keepdim=True), point], 1)
+        if self.similarity == "cosine":
+            return _unit(vectors)
+        if self.similarity == "distance":
+            bias, point = vectors[:, :1], vectors[:, 1:]
+            return torch.cat([bias - point.square().sum(1, keepdim=True), point], 1)
+        return vectors
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    """Of length 1. A zero vector stays zero, and its gradient stays moderate."""
+    return vectors * (vectors.square().sum(1, keepdim=True) + 1e-4).rsqrt()
 
 
 def softmax_losses(

@@ -35,6 +35,7 @@ def evaluate(
     if predictions and Path(predictions).exists() and not overwrite:
         raise UserError(f"{predictions} exists: choose another file, or pass --overwrite")
     opened = Run.open(run)
+    opened.check_held_out()
     dataset, best = opened.dataset(data), opened.best()
     positions = dataset.rows(split)
     if not len(positions):

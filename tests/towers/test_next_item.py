@@ -43,7 +43,8 @@ def self_attention(tower, row):
                 r = [interval(times, i, j, config.max_interval) for j in range(i + 1)]
                 keys = keys + tower.interval_keys[:, r].transpose(0, 1)
                 values = values + tower.interval_values[:, r].transpose(0, 1)
-            alpha = ((q[i] * keys).sum(2) / q.shape[2] ** 0.5).softmax(0)
+            recency = tower.recency[:, : i + 1].flip(1).T
+            alpha = ((q[i] * keys).sum(2) / q.shape[2] ** 0.5 + recency).softmax(0)
             z.append((alpha[:, :, None] * values).sum(0).flatten())
         x = x + block.w_o(torch.stack(z))
         x = x + block.feed(block.before_feed(x))

@@ -27,6 +27,9 @@ class Block(nn.Module):
         self.w_qkv = nn.Linear(width, 3 * width, bias=False)
         self.w_o = nn.Linear(width, width)
         self.feed = mlp(width, [hidden], width)
+        # Values pass unchanged at first, so a state starts out as a blend of recent items.
+        nn.init.eye_(self.w_qkv.weight[2 * width :])
+        nn.init.eye_(self.w_o.weight)
 
 
 class SelfAttention(CausalTower):
@@ -45,6 +48,8 @@ class SelfAttention(CausalTower):
             raise UserError(f"heads must divide an item's width, {width}; {heads} does not")
         places = width * (1 if config.positions == "input" else 2)
         self.places = nn.Parameter(torch.zeros(self.length, places))
+        # The paper counts places back from the last event. One pass cannot, so this stands in.
+        self.recency = nn.Parameter(-torch.arange(1.0, self.length + 1).log().repeat(heads, 1))
         if config.intervals:
             shape = heads, config.max_interval + 1, width // heads
             self.interval_keys = nn.Parameter(torch.zeros(shape))
@@ -79,15 +84,17 @@ class SelfAttention(CausalTower):
         return out.transpose(1, 2).flatten(2)
 
     def _weigh(self, qkv: Tensor, times: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """α_ij = softmax_{j ≤ i} q_i·(k_j + r^k_ij) / √d, as [S, H, T, T]; the values; each r."""
+        """α_ij = softmax_{j ≤ i}(q_i·(k_j + r^k_ij) / √d + b_{i-j}) [S, H, T, T]; each v; each r."""
         queries, keys, values = qkv.unflatten(2, (3, self.config.heads, -1)).permute(2, 0, 3, 1, 4)
         scores, intervals = queries @ keys.mT, None
         if self.config.intervals:
             intervals = scaled_intervals(times, self.config.max_interval)[:, None].expand_as(scores)
             by_interval = torch.einsum("shtd,hid->shti", queries, self.interval_keys)
             scores = scores + by_interval.gather(3, intervals)
-        future = scores.new_full(scores.shape[2:], -torch.inf).triu_(1)
-        return future.add(scores, alpha=keys.shape[3] ** -0.5).softmax(3), values, intervals
+        place = torch.arange(scores.shape[2], device=scores.device)
+        back = place[:, None] - place
+        bias = self.recency[:, back.clamp(min=0)].masked_fill(back < 0, -torch.inf)
+        return bias.to(scores.dtype).add(scores, alpha=keys.shape[3] ** -0.5).softmax(3), values, intervals
 
     def _show(self, longest: int, qkv: Tensor, times: Tensor) -> Tensor:
         weights = self._weigh(qkv, times)[0].transpose(1, 2)
