@@ -46,6 +46,10 @@ def test_how_the_split_moves(tmp_path):
     assert (late.valid_from, late.test_from) == (shares.valid_from, shares.test_from)
     chosen = appended(prepared(tmp_path, LOG, valid_from=T0 + 190_000, test_from=T0 + 195_000), NEW)
     assert [len(chosen.rows(split)) for split in ("train", "valid", "test")] == [240, 5, 5]
+    years_later = appended(chosen, NEW[:2].with_columns(pl.col("timestamp") + 10**8))
+    assert [len(years_later.rows(split)) for split in ("train", "valid", "test")] == [242, 5, 5]
+    at_once = appended(years_later, NEW.with_columns(timestamp=T0 + 2 * 10**8), allow="duplicates")
+    assert len(at_once.rows("valid")) == 1
 
 
 def test_the_same_file_twice_is_refused(tmp_path):

@@ -79,6 +79,11 @@ def test_lists_of_categories(tmp_path, cell, options):
     )
 
 
+def test_a_repeated_member_counts_once_beside_empty_lists(tmp_path):
+    items = pl.DataFrame({"item_id": IDS, "category": [["a", "a"]] + [[]] * 21})
+    assert feature(prepared(tmp_path, LOG, items=items), "category", "0") == ["a"]
+
+
 def test_what_may_be_an_unsplit_list_is_asked_about(tmp_path):
     items = pl.DataFrame({"item_id": IDS, "category": ["1,2", "2"] * 11})
     with pytest.raises(UserError, match="--list 'category=,'"):

@@ -64,7 +64,7 @@ class Features:
                 raise fitting.UselessError("the dataset does not have it")
             names = (*options.categorical, *options.lists)
             members = pairs[name].filter(trained[pairs[OWNER].to_numpy()])
-            if name == "category" and name not in names and len(pairs) == len(table):
+            if name == "category" and name not in names:
                 fitting.refuse_unsplit_lists(values.as_texts(members))
             self.encoders[name] = fitting.fit(cells.filter(trained[owner]), names, members)
         encoder = self.encoders[name]
@@ -77,7 +77,7 @@ class Features:
             self.encoders[name], final = builder.finish()
             owner, codes = pairs[OWNER].to_numpy(), final[provisional]
         keep = codes > 0
-        if len(owner) > len(table):  # a member counts once, where it first stands
+        if np.any(owner[1:] == owner[:-1]):  # a member counts once, where it first stands
             keep &= pl.Series(owner.astype(np.int64) << 32 | codes).is_first_distinct().to_numpy()
         return Bags(offsets_of(np.bincount(owner[keep], minlength=self.size)), codes[keep])
 

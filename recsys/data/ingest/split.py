@@ -3,8 +3,9 @@
 import numpy as np
 
 from recsys.data.codec.times import Clock, show_time
+from recsys.data.dataset import Dataset
 from recsys.data.ingest.options import Options
-from recsys.data.layout import Arrays, Split, Version
+from recsys.data.layout import Arrays, Split
 from recsys.data.store import Array
 from recsys.data.views import SPLITS
 from recsys.errors import UserError
@@ -36,20 +37,22 @@ def by_time(times: Array, valid: int | None, test: int | None) -> Split:
     return Split(leave_one_out=False, valid_from=valid, test_from=test, chosen=chosen)
 
 
-def moved(times: Array, earlier: Version, end: int, valid: int | None, test: int | None) -> Split:
-    """After an append: 80/10/10 again, or, if the user chose the cuts, as far from the end."""
-    if earlier.split.chosen and valid is None and test is None:
-        shift = end - earlier.end
-        valid, test = earlier.split.valid_from + shift, earlier.split.test_from + shift
-    elif valid is None and test is None:
-        split = by_time(times, None, None)
-        # Late events must not move a cut back over rows that a model has trained on.
-        later = {key: max(getattr(split, key), getattr(earlier.split, key)) for key in _CUTS}
-        return split.model_copy(update=later)
-    return by_time(times, valid, test)
-
-
-_CUTS = ("valid_from", "test_from")
+def moved(times: Array, held: Dataset, valid: int | None, test: int | None) -> Split:
+    """After an append: 80/10/10 again, or, if the user chose the cuts, as many rows held out."""
+    if valid is not None or test is not None:
+        return by_time(times, valid, test)
+    earlier = held.meta.split
+    if earlier.chosen:
+        tested = len(times) - len(held.rows("test"))
+        valid = _cut(times, max(tested - len(held.rows("valid")), 0), len(times))
+        test = _cut(times, max(tested, 0), len(times))
+    else:
+        valid, test = _cut(times, 8, 10), _cut(times, 9, 10)
+    # Late events must not move a cut back over rows that a model has trained on.
+    valid, test = max(valid, earlier.valid_from), max(test, earlier.test_from)
+    if not np.any((times >= valid) & (times < test)):  # one time has the rows of both parts
+        valid = int(times.max(where=times < test, initial=earlier.valid_from))
+    return earlier.model_copy(update={"valid_from": valid, "test_from": test})
 
 
 def _cut(times: Array, numerator: int, denominator: int) -> int:
@@ -65,8 +68,9 @@ def check(view: Arrays, split: Split, start: int, end: int) -> None:
     if empty and split.leave_one_out:
         raise UserError("the valid and test splits are empty: no user has three rows to score")
     if empty:
+        parts = " and ".join(f"the {name} split" for name in empty)
         raise UserError(
-            f"{' and '.join(f'the {name} split' for name in empty)} would be empty: the log runs from "
+            f"{parts} would be empty: the log runs from "
             f"{show_time(start)} to {show_time(end - 1)} UTC, validation from "
             f"{show_time(split.valid_from)} and test from {show_time(split.test_from)}. "
             "Choose other cuts with --valid-from and --test-from"

@@ -63,7 +63,7 @@ def build_version(
     start, end = int(request_time.min()), int(time.max()) + 1
     if held:
         times = np.concatenate([request_time[rows] for rows in views.scored(view)])
-        split = splitting.moved(times, held.meta, end, *cuts)
+        split = splitting.moved(times, held, *cuts)
     elif split.leave_one_out:
         split = Split(leave_one_out=True, valid_from=end, test_from=end)
     views.write_indexes(view, split)
