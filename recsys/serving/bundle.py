@@ -92,7 +92,7 @@ class Bundle:
     """Everything is checked and mapped on opening, so the folder may then be replaced."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         folder = self.path.resolve() if self.path.is_symlink() else self.path
         self.manifest = manifest = Manifest.read(folder)
         self.version = manifest.version
@@ -101,7 +101,10 @@ class Bundle:
         self.config = configs.check(configs.Config, manifest.config)
         self.dataset = Dataset.open(folder / "data")
         self.model = Ranker(self.config, self.dataset.schema).eval().requires_grad_(False)
-        self.model.load_state_dict(load(folder / "dense.safetensors"))
+        try:
+            self.model.load_state_dict(load(folder / "dense.safetensors"))
+        except RuntimeError as error:
+            raise UserError(f"{path} was made with other versions of its towers: {error}") from None
         inputs = self.model.inputs
         self.outputs = 1 if self.model.next_item else len(inputs.labels)
         self.context = {feature.column for feature in inputs.profile if feature.owner == "event"}
@@ -170,7 +173,7 @@ def _arrays(path: Path) -> dict[str, Array]:
 def _checksums(paths: list[Path]) -> list[str]:
     def checksum(path: Path) -> str:
         with path.open("rb") as file:
-            return file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return file_digest(file, xxh3_128).hexdigest()
 
     with ThreadPoolExecutor(4) as threads:
         return list(threads.map(checksum, paths))

@@ -127,6 +127,8 @@ def _lines(path: str | Path) -> Iterator[tuple[str, Any]]:
         text = io.TextIOWrapper(file, "utf-8-sig")
         try:
             for number, line in enumerate(text, 1):
+                if line.strip() in ("{", "["):
+                    raise UserError(f"{name}, line {number}: write each request on one line")
                 if line.strip():
                     yield f"{name}, line {number}", line
         except UnicodeError:

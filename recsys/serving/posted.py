@@ -48,7 +48,7 @@ class Posted:
         latest = ChainMap({}, self._latest, self._stored(events))
         news, changes = [], []
         for i, (event, row) in enumerate(zip(events, encoded, strict=True)):
-            key, content = event["event_id"], hash(json.dumps(event, sort_keys=True))
+            key, content = event["event_id"], hash(json.dumps(event, sort_keys=True, default=str))
             new = _Version(event["user_id"], event["item_id"], array("q", row), content)
             old = latest.get(key)
             if old and old[:2] != new[:2]:

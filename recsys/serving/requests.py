@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from numbers import Integral
 from typing import Annotated, Any, TypeVar
 
@@ -17,6 +18,7 @@ from pydantic import (
 )
 from pydantic_core import from_json
 
+from recsys.config import MAX_HISTORY
 from recsys.data.codec.rules import REQUIRED
 from recsys.data.codec.values import column_name
 from recsys.data.store import Array
@@ -24,7 +26,7 @@ from recsys.errors import UserError, suggest
 
 MAX_BODY = 32 << 20  # bytes
 MAX_CANDIDATES = 10_000
-MAX_SUPPLIED = 200_000  # events in a request's own history
+MAX_SUPPLIED = MAX_HISTORY  # events in a request's own history
 MAX_EVENTS = 10_000  # posted at once
 MAX_RECOMMENDED = 1_000
 MAX_FIELDS = 256  # of an event or a context
@@ -43,7 +45,10 @@ def _id(value: object) -> str:
     return value
 
 
-Id = Annotated[str, PlainValidator(_id, json_schema_input_type=str | int)]
+_Text = Annotated[str, Field(min_length=1, max_length=MAX_ID)]
+Id = Annotated[str, PlainValidator(_id, json_schema_input_type=_Text | int)]
+# The dataset's own clock reads it.
+Time = Annotated[Any, PlainValidator(lambda time: time, json_schema_input_type=float | datetime)]
 Fields = Annotated[dict[str, Any], Field(max_length=MAX_FIELDS)]
 
 
@@ -53,7 +58,7 @@ class Event(BaseModel):
     model_config = ConfigDict(extra="allow")
     user_id: Id
     item_id: Id
-    timestamp: Any = Field(examples=[1700000000])
+    timestamp: Time = Field(examples=[1700000000])
     event_id: Id | None = None
 
 
@@ -63,7 +68,7 @@ class Request(BaseModel):
 
 class UserRequest(Request):
     user_id: Id | None = Field(None, description="May be left out if `history` is given.")
-    timestamp: Any = Field(
+    timestamp: Time | None = Field(
         None, description="Only events strictly before it count. Default: now.", examples=[None]
     )
     history: Annotated[list[Fields], Field(max_length=MAX_SUPPLIED, fail_fast=True)] | None = Field(

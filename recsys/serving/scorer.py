@@ -15,7 +15,7 @@ import torch
 from recsys.data.batch import Batcher
 from recsys.data.rows import Rows, cuts, runs_of
 from recsys.data.sampler import chunks
-from recsys.data.store import Array
+from recsys.data.store import Array, Histories
 from recsys.errors import UserError
 from recsys.model.ranker import Output
 from recsys.ops.noise import keyed
@@ -40,6 +40,7 @@ Answer = dict[str, Any]
 
 # The kernels use every core, and one of Numba's thread pools aborts if two threads enter it.
 _COMPUTING = threading.RLock()
+_WARM_UP_EVENTS = 3000  # enough to be searched and clustered
 _ROWS = 1024  # candidates ranked at a time
 _EVENTS_A_USER = 10_000  # indexed in about the time that a batch for one user alone costs
 
@@ -93,6 +94,9 @@ class Scorer:
         for event in events:  # by its id, a later bundle knows whether it holds an event
             event["event_id"] = str(event.get("event_id") or uuid.uuid4().hex)
         accepted = self.posted.add(events, record) if events else 0
+        if self.metrics:
+            items = self._codec.items.encode([event["item_id"] for event in events])
+            self.metrics.unknown.labels("events").inc(int((items == 0).sum()))
         return {"accepted": accepted, "repeated": len(events) - accepted}
 
     def score_rows(self, users: pl.Series, asked: Asked) -> Array:
@@ -121,9 +125,12 @@ class Scorer:
 
     def warm_up(self) -> None:
         """Load the compiled kernels, which would otherwise delay the first requests."""
-        lengths = np.diff(self.bundle.dataset.histories.offsets)
-        user = self._codec.users.decode([np.abs(lengths - 2000).argmin()])[0] or "?"
-        self.score({"user_id": user, "candidates": self._codec.items.decode([1])})
+        stored, at = self.bundle.dataset.histories, np.arange(_WARM_UP_EVENTS)
+        codes = {name: column.take(at, mode="wrap") for name, column in stored.codes.items()}
+        events = Histories(np.array([0, len(at)]), stored.item.take(at, mode="wrap"), at, codes)
+        with _COMPUTING:
+            asked = Asked(at[-1:], events.item[:1], {})
+            list(self._outputs(self.users.supplied(None, events), asked))
 
     def _asked(self, request: UserRequest, items: Array) -> Asked:
         now = time.time_ns() if request.timestamp is None else self._codec.time(request.timestamp)

@@ -36,12 +36,12 @@ def serve(
         raise UserError(f"--events {log} is inside the bundle, and would be replaced with it")
     with _bound(host, port) as listener:
         reuse_freed_memory()
+        gc.freeze()  # or a request would now and then wait for a walk over all of torch's objects
         app = create_app(Service(path, log, cache_mb), token, max_pending)
         logger = logging.getLogger("recsys")
         logger.setLevel(logging.INFO)
         if not logger.hasHandlers():
             logger.addHandler(logging.StreamHandler())
-        gc.collect()  # now, rather than in the middle of an early request
         listener.listen(2048)
         address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"serving {bundle} on http://{address}, events in {log}", file=sys.stderr, flush=True)

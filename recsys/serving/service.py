@@ -24,7 +24,6 @@ class Service:
         self._path, self._cache_mb = bundle, cache_mb
         self.metrics = metrics = Metrics()
         self._writing, self._swapping = threading.Lock(), threading.Lock()
-        self._refused: str | None = None  # why the bundle on disk is not the one being served
         scorer = self._open()
         self.log = EventLog(events)
         try:
@@ -60,16 +59,19 @@ class Service:
             return True
 
     def watch(self, stop: threading.Event, every: float) -> None:
-        """Reload until told to stop. A bundle that stays bad is tried ever less often."""
-        pause = every
-        while not stop.wait(pause):
+        """Reload until told to stop. One that was refused, perhaps half copied, is tried again."""
+        tried, retry, said = "", 0.0, ""
+        while not stop.wait(every):
             try:
-                self.reload()
-                pause, self._refused = every, None
-            except Exception as error:
-                if str(error) != self._refused:
-                    logger.warning("still serving version %s: %s", self.scorer.version, error)
-                pause, self._refused = min(2 * pause, 30 * every), str(error)
+                version = Manifest.read(self._path).version
+                if version != tried or time.monotonic() > retry:
+                    tried, retry = version, time.monotonic() + 10 * every
+                    self.reload()
+                    said = ""
+            except Exception as error:  # whatever is wrong with it, the old one goes on serving
+                if str(error) != said:
+                    said = str(error)
+                    logger.warning("still serving version %s: %s", self.scorer.version, said)
 
     def _open(self) -> Scorer:
         scorer = Scorer(self._path, self._cache_mb)

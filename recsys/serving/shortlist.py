@@ -16,8 +16,9 @@ from recsys.model.ranker import Output
 from recsys.ops.simd import kernel
 from recsys.serving.bundle import Bundle
 
-_OWN, _RANDOM = 128, 192  # items ranked first: the user's newest, and a fixed sample
-_ROUNDS, _EACH = 3, 256  # of fitting, and the items that each adds at least
+_OWN, _RANDOM = 512, 192  # items ranked first: the user's most frequent, and a fixed sample
+_ROUNDS, _EACH = 3, 384  # of fitting, and the items that each adds at least
+_PAST = 20_000  # the newest events, in which items are counted
 _RIDGE = 0.05
 _BLOCK = 1 << 16  # items looked up at a time
 
@@ -62,13 +63,20 @@ class Catalogue:
         return items[order], logits[order]
 
     def _search(self, rank: Rank, past: Array, allowed: Array, each: int) -> tuple[Array, Tensor]:
-        newest, first = np.unique(past[: -16 * _OWN : -1], return_index=True)
-        items = np.union1d(newest[first.argsort()[:_OWN]], self._sample)
+        seen, counts = np.unique(past[-_PAST:], return_counts=True)
+        # Rankers favour repeats, which no item's own vector can tell of: [seen, 2]
+        familiar = np.column_stack([np.ones(len(seen)), np.log1p(counts)]).astype(np.float32)
+        items = np.union1d(seen[np.argsort(-counts, kind="stable")[:_OWN]], self._sample)
         logits, unranked = self._logits(rank, items), allowed.copy()
         for _ in range(_ROUNDS):
             unranked[items] = False
-            query = _fit(self._vectors(items), logits[:, 0])
-            more = _largest(self._products(query), unranked, each)
+            own, known = np.zeros((len(items), 2), np.float32), np.isin(items, seen)
+            own[known] = familiar[seen.searchsorted(items[known])]
+            vectors = torch.cat([self._vectors(items), torch.from_numpy(own)], 1)
+            query = _fit(vectors, logits[:, 0], torch.from_numpy(allowed[items]))
+            products = self._products(query[:-2])
+            products[seen] += familiar @ query[-2:].numpy()
+            more = _largest(products, unranked, each)
             items, logits = np.r_[items, more], torch.cat([logits, self._logits(rank, more)])
         return items, logits
 
@@ -112,12 +120,15 @@ def _largest(products: Array, allowed: Array, count: int) -> Array:
     return np.sort(products.argpartition(-count)[-count:])
 
 
-def _fit(vectors: Tensor, logits: Tensor) -> Tensor:
-    """[n, D], [n] -> [D] by ridge regression."""
-    centred = (vectors - vectors.mean(0)).double()
-    gram = centred.T @ centred
-    gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-12)
-    return torch.linalg.solve(gram, centred.T @ logits.double()).float()
+def _fit(vectors: Tensor, logits: Tensor, wanted: Tensor) -> Tensor:
+    """[n, D], [n], [n] -> [D] by ridge regression, in which the best wanted items count most."""
+    places = 1 + logits.argsort(stable=True).argsort().double()
+    weights = places.square() * torch.where(wanted, 1.0, 0.3)
+    centred = vectors - weights @ vectors.double() / weights.sum()
+    weighted = centred.T * weights
+    gram = weighted @ centred
+    gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-9)
+    return torch.linalg.solve(gram, weighted @ logits.double()).float()
 
 
 @kernel

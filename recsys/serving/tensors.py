@@ -10,7 +10,7 @@ import numpy as np
 
 from recsys.data.store import Array
 
-_TYPES = {"F32": np.dtype("<f4"), "I8": np.dtype("i1")}
+_TYPES: dict[str, np.dtype] = {"F32": np.dtype("<f4"), "I8": np.dtype("i1")}
 
 
 class TensorFile:

@@ -76,7 +76,7 @@ class Users:
 
     def take(self, user_id: str) -> User:
         """Out of the cache and up to date. Whatever fails before `keep` leaves nothing stale."""
-        user, size = self._cached.pop(user_id, None) or (self._stored(user_id), 0)
+        user, size = self._cached.pop(user_id) if user_id in self else (self._stored(user_id), 0)
         self.nbytes -= size
         if len(changes := self._posted.changes(user_id, user.changes)):
             added, rows = changes[:, 0] == ADDED, changes[:, 1:]

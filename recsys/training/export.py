@@ -111,16 +111,16 @@ def _copy_tables(checkpoint: Checkpoint, model: Ranker, folder: Path) -> None:
 
 
 def _item_context(dataset: Dataset) -> dict[str, Array]:
-    """Each item's duration as it was last logged, for requests that leave it out."""
+    """For requests that give none: each item's first logged duration. No later event moves it."""
     histories, found = dataset.histories, {}
     for name in dataset.schema.context:
         codes = np.zeros(dataset.schema.items, histories.codes[name].dtype)
-        newest = np.full(dataset.schema.items, np.iinfo(np.int64).min)
+        oldest = np.full(dataset.schema.items, np.iinfo(np.int64).max)
         for part in chunks(len(histories.item)):
             given = part.start + np.flatnonzero(histories.codes[name][part])
             item, time = histories.item[given], histories.time[given]
-            np.maximum.at(newest, item, time)
-            last = time == newest[item]
-            codes[item[last]] = histories.codes[name][given[last]]
+            np.minimum.at(oldest, item, time)
+            first = time == oldest[item]
+            codes[item[first]] = histories.codes[name][given[first]]
         found[name] = codes
     return found

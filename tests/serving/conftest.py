@@ -19,7 +19,7 @@ LONG_BEFORE, LONG_LATER = 4300, 100
 def shop(tmp_path_factory):
     """A dataset, the events that came after it, and a copy that has had those appended."""
     root = tmp_path_factory.mktemp("shop")
-    log = recsys.generate(root / "log", users=60, events=100, items=1500, equal_lengths=True)
+    log = recsys.generate(root / "log", users=60, events=100, items=3000, equal_lengths=True)
     events = pl.read_parquet(log / "events.parquet").sort("timestamp", maintain_order=True)
     joined = pl.col("user_id").rank("dense") <= (LONG_BEFORE + LONG_LATER) // 100
     events = events.with_columns(
@@ -31,20 +31,21 @@ def shop(tmp_path_factory):
         events.filter(pl.col("timestamp") < end),
         events.filter(pl.col("timestamp") >= end),
     )
+    cuts = {"valid_from": before["timestamp"][-260], "test_from": before["timestamp"][-200]}
     recsys.prepare(
         before,
         root / "data",
         items=log / "items.parquet",
         users=log / "users.parquet",
-        valid_from=before["timestamp"][-260],
-        test_from=before["timestamp"][-200],
+        **cuts,
     )
     shutil.copytree(root / "data", root / "appended")
-    recsys.prepare(later, root / "appended", append=True)
+    recsys.prepare(later, root / "appended", append=True, **cuts)
     return SimpleNamespace(
         root=root,
         data=root / "data",
         appended=root / "appended",
+        cuts=cuts,
         before=before,
         later=later,
         now=events["timestamp"].max() + 1,
@@ -60,7 +61,7 @@ def trained(shop):
     def make(preset, *overrides):
         folder = shop.root / "-".join([preset, *overrides])
         quick = ["train.max_steps=2", "train.batch_size=256", "train.validations_per_epoch=0.01"]
-        quick.append("train.lr=0.02")  # so that two steps give the outcomes some weight
+        quick.append("train.lr=0.005")  # so that two steps give the outcomes some weight
         recsys.train(preset, shop.data, folder / "run", [*quick, *overrides])
         recsys.export(folder / "run", folder / "bundle")
         return SimpleNamespace(run=folder / "run", bundle=folder / "bundle")

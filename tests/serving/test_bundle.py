@@ -114,10 +114,19 @@ def test_ids_newer_than_the_run_score_as_unknown_ones(trained, shop, tmp_path):
         {"user_id": "newcomer", "item_id": item, "timestamp": shop.now - 9, "label": 1}
         for item in ("novelty", shop.items[0])
     ]
-    recsys.prepare(pl.DataFrame(events), data, append=True)
+    recsys.prepare(pl.DataFrame(events), data, append=True, **shop.cuts)
     recsys.export(model.run, tmp_path / "bundle", newest=True, data=data)
     asked = {"user_id": "newcomer", "timestamp": shop.now, "candidates": ["novelty", shop.items[1]]}
     answer = recsys.score(tmp_path / "bundle", asked)
     assert "unknown" not in answer
     close(answer["scores"], recsys.score(model.bundle, asked | {"history": events})["scores"])
     differ(answer["scores"], recsys.score(model.bundle, asked)["scores"])
+
+
+def test_a_later_duration_does_not_move_an_earlier_score(trained, shop, tmp_path):
+    model, data = trained("sim-hard"), shutil.copytree(shop.data, tmp_path / "data")
+    recsys.prepare(shop.later.with_columns(duration=1), data, append=True, **shop.cuts)
+    recsys.export(model.run, tmp_path / "bundle", newest=True, data=data)
+    asked = {"user_id": "long", "timestamp": shop.later["timestamp"].min()}
+    asked["candidates"] = shop.before["item_id"].unique().to_list()
+    assert recsys.score(tmp_path / "bundle", asked) == recsys.score(model.bundle, asked)

@@ -44,7 +44,7 @@ def test_marks_line_ends_and_blank_lines(start, between, end, bundle, rows, want
     ("line", "message"),
     [
         (b"{'user_id': 'u1'}", "line 2: the request is not valid JSON"),
-        (b'{\n"user_id": "u1"}', "line 2: the request is not valid JSON"),
+        (b'{\n"user_id": "u1"}', "line 2: write each request on one line"),
         (b'[{"user_id": "u1"}]', "line 2: a request is a JSON object"),
         (b'{"user_id": "u1"}', "line 2: candidates: required"),
         (b'{"candidates": []}', "line 2: user_id: required"),

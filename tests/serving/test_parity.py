@@ -22,7 +22,7 @@ def predictions(run, folder):
 def test_cold_warm_and_after_posted_events(config, trained, shop, serving, tmp_path):
     model = trained(*config.split())
     held_out = predictions(model.run, tmp_path)
-    assert held_out["score"].n_unique() > 20
+    assert held_out["score"].std() > 1e-3  # or the tolerance would hide everything
     close(recsys.score(model.bundle, held_out)["score"], held_out["score"])
 
     some = held_out.group_by("user_id", maintain_order=True).tail(3).tail(9)
@@ -84,6 +84,6 @@ def test_rows_of_a_table_see_posted_events(trained, shop):
     rows = shop.later.sample(30, seed=0, shuffle=True).with_columns(
         timestamp=pl.lit(shop.now, pl.Int64)
     )
-    rows = pl.concat([rows, shop.before.sample(30, seed=0, shuffle=True)])
+    rows = pl.concat([rows, shop.before.sample(30, seed=0, shuffle=True)]).drop("duration")
     wanted = [scorer.score(request_for(row))["scores"][0] for row in rows.iter_rows(named=True)]
     close(recsys.score(scorer, rows)["score"], wanted)

@@ -1,10 +1,13 @@
 import json
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from itertools import product
 
 import httpx
+import polars as pl
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -33,7 +36,7 @@ def test_limits_and_malformed_requests_name_the_field(bundle, serving, asked, mo
     with serving(bundle) as client:
         for route, body, message in [
             ("score", asked | {"candidates": ["i"] * 10_001}, "candidates: the limit is 10,000"),
-            ("score", asked | {"history": [{}] * 200_001}, "history: the limit is 200,000"),
+            ("score", asked | {"history": [{}] * 1_000_001}, "history: the limit is 1,000,000"),
             ("score", asked | {"user_id": ["a"]}, "user_id: an id is"),
             ("score", asked | {"user_id": "\ud800"}, "not valid JSON"),
             ("recommend", {"user_id": "long", "k": 0}, "k: "),
@@ -168,7 +171,7 @@ def test_a_bundle_knows_which_logged_events_it_holds(trained, serving, asked, sh
         post(client, "events", click(shop, 0, event_id=1))
         post(client, "events", click(shop, 1, timestamp=str(shop.now - 2) + "000", note='"\n,é'))
         post(client, "events", click(shop, 2, event_id="late", label=0))
-        recsys.prepare(tmp_path / "events", data, append=True)
+        recsys.prepare(tmp_path / "events", data, append=True, **shop.cuts)
         post(client, "events", click(shop, 2, event_id="late", outcome_time=shop.now - 1))
         post(client, "events", click(shop, 3))
         before = post(client, "score", asked)["scores"]
@@ -215,3 +218,64 @@ def test_swaps_drop_no_request_lose_no_event_and_mix_no_versions(
         assert sum(each.result() for each in clients) == len(client.service.scorer.posted)
         scorers[1].post({"events": logged(tmp_path / "events")})
         close(post(client, "score", asked)["scores"], scorers[1].score(asked)["scores"])
+
+
+def test_odd_values_are_refused_or_leave_a_log_that_appends(bundle, serving, asked, shop, tmp_path):
+    odd = [
+        None,
+        True,
+        "",
+        " ",
+        "NULL",
+        "é\0\n",
+        -1,
+        1.5,
+        1e300,
+        float("nan"),
+        10**30,
+        [],
+        [[1]],
+        {},
+    ]
+    fields = "user_id item_id timestamp event_id outcome_time label duration category author_id @"
+    with serving(bundle) as client:
+        for i, (field, value) in enumerate(product(fields.split(), odd)):
+            events = click(shop, i, **{field: value})
+            supplied = asked | {"history": events["events"], "context": {"duration": value}}
+            for route, body in [("events", events), *[("score", supplied)] * (field == "duration")]:
+                assert client.post(f"/v1/{route}", content=json.dumps(body)).status_code in (
+                    200,
+                    422,
+                )
+        before = post(client, "score", asked)
+    with serving(bundle) as client:
+        assert post(client, "score", asked) == before
+    data = shutil.copytree(shop.data, tmp_path / "data")
+    new = recsys.prepare(tmp_path / "events", data, append=True, allow="stray-times", **shop.cuts)
+    timely = [event for event in logged(tmp_path / "events") if event["timestamp"] > 2]
+    assert new.meta.events == len(shop.before) + len(timely)
+
+
+def test_integer_ids_stay_integers_through_the_event_log(log, serving, tmp_path):
+    numbered = pl.col("user_id", "item_id").str.slice(1).cast(int)
+    events = pl.read_parquet(log / "events.parquet").with_columns(numbered)
+    recsys.prepare(events, tmp_path / "data")
+    recsys.train("avg-pool", tmp_path / "data", tmp_path / "run", ["train.max_steps=1"])
+    recsys.export(tmp_path / "run", tmp_path / "bundle")
+    with serving(tmp_path / "bundle") as client:
+        post(client, "events", {"events": events.tail(1).with_columns(item_id=9999).to_dicts()})
+        recsys.prepare(tmp_path / "events", tmp_path / "data", append=True)
+        recsys.export(tmp_path / "run", tmp_path / "bundle", newest=True, overwrite=True)
+        post(client, "reload", None)
+        assert 9999 in post(client, "recommend", {"user_id": 1, "k": 1000})["items"]
+
+
+def test_a_new_bundle_is_noticed(trained, serving, tmp_path, monkeypatch):
+    monkeypatch.setattr("recsys.serving.app.WATCH_EVERY", 0.01)
+    recsys.export(trained("sim-hard").run, tmp_path / "bundle")
+    with serving(tmp_path / "bundle") as client:
+        new = recsys.export(trained("twin").run, tmp_path / "bundle", overwrite=True)["version"]
+        versions = (
+            time.sleep(0.05) or client.get("/health").json()["version"] for _ in range(2000)
+        )
+        assert new in versions
