@@ -31,6 +31,7 @@ class Batch:
     times: KeyedJaggedTensor  # int64
     outcomes: KeyedJaggedTensor  # int32 rows of `outcome_codes`
     windows: dict[str, Tensor]  # source -> [2, R]: each row's start and stop in its values
+    host_windows: dict[str, Array]  # the same, so that nothing waits for a GPU to tell a length
     sizes: dict[str, Tensor]  # source -> [N], where its entries are clusters
     measures: dict[str, Tensor]  # source -> [R, ...], where it gives any
     outcome_codes: Tensor  # [O, outcome columns] the distinct outcomes
@@ -130,7 +131,7 @@ class Batcher:
         return sum((source.cost(lengths) for source in self.inputs.sources), np.zeros_like(lengths))
 
     def item_bags(self, item_ids: Array) -> KeyedJaggedTensor:
-        return _bags({f.key: self._item_feature(f, item_ids) for f in self.inputs.item_parts})
+        return _bags({f.key: self._feature(f, item_ids) for f in self.inputs.item_parts})
 
     def __call__(self, rows: Rows) -> Batch:
         if self._kept is not None:
@@ -144,6 +145,7 @@ class Batcher:
         labels = np.zeros((len(rows), len(self.inputs.labels)), np.float32)
         for i, name in enumerate(self.inputs.labels):
             labels[:, i] = np.float32([np.nan, 0, 1])[rows.codes.get(name, 0)]
+        windows = {key: np.stack([span.start, span.stop]) for key, span in spans.items()}
         return Batch(
             item_ids=item_ids,
             items=self.item_bags(item_ids),
@@ -151,7 +153,8 @@ class Batcher:
             slots=_jagged(list(spans), slots, lengths),
             times=_jagged(list(spans), [span.time for span in spans.values()], lengths),
             outcomes=_jagged(list(spans), outcomes, lengths),
-            windows={key: torch.tensor(np.stack([s.start, s.stop])) for key, s in spans.items()},
+            windows={key: torch.from_numpy(pair) for key, pair in windows.items()},
+            host_windows=windows,
             sizes={key: torch.tensor(s.size) for key, s in spans.items() if s.size is not None},
             measures={
                 k: torch.from_numpy(s.measures) for k, s in spans.items() if s.measures is not None
@@ -188,19 +191,15 @@ class Batcher:
             table = np.column_stack([table[values // feature.size], values % feature.size])
         return table if table.size else np.zeros((1, len(self.inputs.outcomes)), np.int64), rows
 
-    def _item_feature(self, feature: Feature, ids: Array) -> Bags:
-        if feature.column == "item_id":
-            return Bags.of(ids)
-        return self.catalog.items[feature.column].take(ids)
+    def _feature(self, feature: Feature, ids: Array) -> Bags:
+        """Of items or of users. An id is its own row unless the catalogue gives it another."""
+        known = self.catalog.items if feature.owner == "item" else self.catalog.users
+        return known[feature.column].take(ids) if feature.column in known else Bags.of(ids)
 
     def _row_feature(self, feature: Feature, rows: Rows) -> Bags:
-        if feature.owner == "item":
-            return self._item_feature(feature, rows.item)
         if feature.owner == "event":
             return Bags.of(rows.codes.get(feature.column, np.zeros(len(rows), np.int32)))
-        if feature.column == "user_id":
-            return Bags.of(rows.user_id)
-        return self.catalog.users[feature.column].take(rows.user_id)
+        return self._feature(feature, rows.item if feature.owner == "item" else rows.user_id)
 
 
 def distinct(arrays: Sequence[Array], bound: int) -> tuple[Array, list[Array]]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -13,10 +13,16 @@ from recsys.data.batch import Batch
 from recsys.data.inputs import AGE_BUCKETS
 from recsys.data.sources import Source
 from recsys.data.store import SECOND
+from recsys.ops import Array
 from recsys.ops.indexed import gather, pool
-from recsys.ops.search import window_positions
+from recsys.ops.search import Bias, top_k, window_positions
 
 AGE_EDGES = (2 ** torch.arange(1, AGE_BUCKETS) - 1) * SECOND  # [B - 1]
+
+
+@cache
+def age_edges(device: torch.device) -> Tensor:
+    return AGE_EDGES.to(device)
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,9 @@ class Context:
             jagged.values().split(jagged.length_per_key())[jagged.keys().index(key)]
             for jagged in (batch.slots, batch.times, batch.outcomes)
         )
-        return History(self, slots, times, outcomes, batch.sizes.get(key), start, stop)
+        history = History(self, slots, times, outcomes, batch.sizes.get(key), start, stop)
+        vars(history)["host_windows"] = batch.host_windows[key]
+        return history
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -66,9 +74,23 @@ class History:
     def lengths(self) -> Tensor:
         return self.stop - self.start
 
+    @cached_property
+    def host_windows(self) -> Array:
+        """[2, R]. The batch brings them; only a history with other windows has to fetch them."""
+        return torch.stack([self.start, self.stop]).cpu().numpy()
+
+    @cached_property
+    def longest(self) -> int:
+        start, stop = self.host_windows
+        return int((stop - start).max())
+
+    def search(self, queries: Tensor, keys: Tensor, k: int, bias: Bias | None = None) -> Tensor:
+        """[R, H, D], [U, D] -> [R, at most k] positions: see `top_k`."""
+        return top_k(queries, keys, self.slots, self.start, self.stop, k, bias, self.host_windows)
+
     def positions(self) -> Tensor:
         """[R, longest]: every window whole. For short windows only."""
-        return window_positions(self.start, self.stop, max(1, int(self.lengths.max())))
+        return window_positions(self.start, self.stop, max(1, self.longest))
 
     def sample(self, count: int) -> Tensor:
         """[R, at most count]: evenly spaced events from a random phase, or a short window whole.
@@ -76,8 +98,7 @@ class History:
         The phase is tied to the history and not to the window, so that rows that share a history
         mostly share their sample, and few table rows get a gradient.
         """
-        longest = int(self.lengths.max())
-        if longest <= count:
+        if self.longest <= count:
             return self.positions()
         batch, lengths = self.context.batch, self.lengths[:, None].clamp(min=1)
         turn = torch.arange(count, device=lengths.device)
@@ -95,7 +116,7 @@ class History:
     def ages_at(self, positions: Tensor) -> Tensor:
         """[R, K] -> [R, K] rows of `context.ages`."""
         age = self.context.batch.now[:, None] - at(self.times, positions, 0)
-        buckets = torch.bucketize(age, AGE_EDGES.to(age.device), right=True)
+        buckets = torch.bucketize(age, age_edges(age.device), right=True)
         return buckets.masked_fill_(positions < 0, -1)
 
     def embed(self, positions: Tensor) -> Tensor:

@@ -4,43 +4,50 @@
 a `grad` gets its gradient added there in place, which spares a table-sized buffer for every use.
 """
 
+from importlib import import_module
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from recsys.ops import indexed_cpu
-from recsys.ops.simd import LANES, compiled, threads
+from recsys.ops import indexed_cpu, indexed_torch
+from recsys.ops.paths import Path, path_of
+from recsys.ops.simd import LANES, threads
 
 
 def gather(table: Tensor, index: Tensor) -> Tensor:
     """[U, D], [...] -> [..., D], zero at padding."""
-    if not compiled(table):
+    path = path_of(table)
+    if path == "reference":
         return table[index.clamp(min=0)] * (index >= 0).unsqueeze(-1)
+    if path != "numba":
+        return _Gather.apply(table.float(), index).to(table.dtype)
     ones = table.new_ones(index.numel(), 1, 1)
     return pool(ones, table, index.reshape(-1, 1)).reshape(*index.shape, table.shape[1])
 
 
 def dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """[R, H, D], [U, D], [R, K] -> [R, H, K], zero at padding."""
-    if not compiled(table):
+    path = path_of(table)
+    if path == "reference":
         return queries @ gather(table, index).mT
-    return _Dot.apply(_whole_lanes(queries.float()), _whole_lanes(table), index.long().contiguous())
+    return _Dot.apply(_fit(queries, path), _fit(table, path), index.long().contiguous(), path)
 
 
 def pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """[R, H, K], [U, D], [R, K] -> [R, H, D]: the weighted sum, without padding."""
-    if not compiled(table):
+    path = path_of(table)
+    if path == "reference":
         return weights @ gather(table, index)
     weights = weights.float().contiguous()
-    pooled = _Pool.apply(weights, _whole_lanes(table), index.long().contiguous())
+    pooled = _Pool.apply(weights, _fit(table, path), index.long().contiguous(), path)
     return pooled if pooled.shape[2] == table.shape[1] else pooled[..., : table.shape[1]]
 
 
 def nonzero_rows(table: Tensor) -> Tensor:
     """[U, D] -> [U] bool."""
-    if not compiled(table):
+    if path_of(table) != "numba":
         return table.ne(0).any(1)
     out = torch.empty(len(table), dtype=torch.bool)
     threads()
@@ -53,65 +60,99 @@ def masked_softmax(scores: Tensor, real: Tensor) -> Tensor:
     return scores.masked_fill(~real, torch.finfo(scores.dtype).min).softmax(-1) * real
 
 
-def _whole_lanes(tensor: Tensor) -> Tensor:
-    missing = -tensor.shape[-1] % LANES
-    return F.pad(tensor, (0, missing)) if missing else tensor.contiguous()
+def _fit(vectors: Tensor, path: Path) -> Tensor:
+    """As the kernels take them: contiguous float32, and for Numba in whole lanes."""
+    missing = -vectors.shape[-1] % LANES if path == "numba" else 0
+    return F.pad(vectors.float(), (0, missing)) if missing else vectors.float().contiguous()
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
-def _dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
+def _run(name: str, path: Path, *tensors: Tensor) -> Tensor:
+    """Call a kernel, which writes into the last tensor."""
+    if path == "numba":
+        parts = threads()
+        getattr(indexed_cpu, name)(*_arrays(*tensors), *[parts] * (name == "spread"))
+    else:
+        kernels = import_module(f"recsys.ops.indexed_{path}")  # Triton only on demand
+        getattr(kernels, name)(*(tensor.detach().contiguous() for tensor in tensors))
+    return tensors[-1]
+
+
+def _dot(queries: Tensor, table: Tensor, index: Tensor, path: Path) -> Tensor:
     out = table.new_empty(*queries.shape[:2], index.shape[1])
-    threads()
-    indexed_cpu.dot(*_arrays(queries, table, index, out))
-    return out
+    return _run("dot", path, queries, table, index, out)
 
 
-def _pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
+def _pool(weights: Tensor, table: Tensor, index: Tensor, path: Path) -> Tensor:
     out = table.new_empty(*weights.shape[:2], table.shape[1])
-    threads()
-    indexed_cpu.pool(*_arrays(weights, table, index, out))
-    return out
+    return _run("pool", path, weights, table, index, out)
 
 
-def _spread(weights: Tensor, vectors: Tensor, index: Tensor, table: Tensor) -> Tensor | None:
-    """The table's gradient, or None if it went straight into `table.grad`."""
-    held = table.grad if table.is_leaf else None
-    into = torch.zeros_like(table) if held is None else held
-    indexed_cpu.spread(*_arrays(weights, vectors, index, into), threads())
-    return into if held is None else None
+def _gradient_of(table: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Where to add it, and what autograd is then given: None if that is `table.grad` itself."""
+    if table.is_leaf and table.grad is not None:
+        return table.grad, None
+    zeros = torch.zeros_like(table)
+    return zeros, zeros
+
+
+def _spread(
+    weights: Tensor, vectors: Tensor, index: Tensor, table: Tensor, path: Path
+) -> Tensor | None:
+    into, gradient = _gradient_of(table)
+    _run("spread", path, weights, vectors, index, into)
+    return gradient
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, index: Tensor) -> Tensor:
+        ctx.save_for_backward(table, index)
+        return indexed_torch.take(table, index)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None]:
+        table, index = ctx.saved_tensors
+        into, gradient = _gradient_of(table)
+        indexed_torch.add(grad, index, into)
+        return gradient, None
 
 
 class _Dot(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, table: Tensor, index: Tensor, path: Path) -> Tensor:
         ctx.save_for_backward(queries, table, index)
-        return _dot(queries, table, index)
+        ctx.path = path
+        return _dot(queries, table, index, path)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         queries, table, index = ctx.saved_tensors
         return (
-            _pool(grad, table, index) if ctx.needs_input_grad[0] else None,
-            _spread(grad, queries, index, table) if ctx.needs_input_grad[1] else None,
+            _pool(grad, table, index, ctx.path) if ctx.needs_input_grad[0] else None,
+            _spread(grad, queries, index, table, ctx.path) if ctx.needs_input_grad[1] else None,
+            None,
             None,
         )
 
 
 class _Pool(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
+    def forward(ctx: Any, weights: Tensor, table: Tensor, index: Tensor, path: Path) -> Tensor:
         ctx.save_for_backward(weights, table, index)
-        return _pool(weights, table, index)
+        ctx.path = path
+        return _pool(weights, table, index, path)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weights, table, index = ctx.saved_tensors
         grad = grad.contiguous()
         return (
-            _dot(grad, table, index) if ctx.needs_input_grad[0] else None,
-            _spread(weights, grad, index, table) if ctx.needs_input_grad[1] else None,
+            _dot(grad, table, index, ctx.path) if ctx.needs_input_grad[0] else None,
+            _spread(weights, grad, index, table, ctx.path) if ctx.needs_input_grad[1] else None,
+            None,
             None,
         )

@@ -1,14 +1,14 @@
 """Exact top-K search of each row's window of events, without gradients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from recsys.ops import search_cpu
-from recsys.ops.simd import LANES, compiled, threads
-
-_MOST_SCORES = 1 << 25  # held at once by the torch path
+from recsys.ops import Array, search_cpu, search_torch
+from recsys.ops.paths import path_of
+from recsys.ops.simd import LANES, threads
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ def top_k(
     stop: Tensor,  # [R]
     k: int,
     bias: Bias | None = None,
+    windows: Array | None = None,  # [2, R] `start` and `stop` on the host; saves a wait on a GPU
 ) -> Tensor:
     """The positions [R, at most k] of each row's best events in `start:stop`, then padding.
 
@@ -46,14 +47,25 @@ def top_k(
     their next event until `k` distinct ones are held. A window of at most `k` comes back whole,
     in its own order. Neighbouring rows whose windows overlap share the work.
     """
-    longest = int((stop - start).max())
+    if windows is None:
+        windows = torch.stack([start, stop]).cpu().numpy()
+    longest = int((windows[1] - windows[0]).max())
     found = window_positions(start, stop, max(1, min(k, longest)))
     if longest > k:
-        fast = compiled(keys) and queries.shape[1] <= LANES
-        search = _search_compiled if fast else _search_torch
+        search = _search_for(keys, queries.shape[1], k)
         with torch.autocast(keys.device.type, enabled=False):  # coarser scores would tie
-            search(queries.to(keys.dtype), keys, slots, start, stop, bias, found)
+            search(queries.to(keys.dtype), keys, slots, start, stop, bias, windows, found)
     return found
+
+
+def _search_for(keys: Tensor, heads: int, k: int) -> Callable[..., None]:
+    path = path_of(keys)
+    if path == "triton":
+        from recsys.ops import search_triton
+
+        if search_triton.serves(heads, k):
+            return search_triton.search
+    return _search_compiled if path == "numba" and heads <= LANES else search_torch.search
 
 
 def _search_compiled(
@@ -63,6 +75,7 @@ def _search_compiled(
     start: Tensor,
     stop: Tensor,
     bias: Bias | None,
+    windows: Array,
     found: Tensor,
 ) -> None:
     if bias is None:
@@ -73,7 +86,7 @@ def _search_compiled(
     scan = (queries, keys, slots.int(), start, stop)
     by_age, by_outcome, outcomes = bias.by_age.float(), bias.by_outcome.float(), bias.outcomes.int()
     terms = (bias.now, bias.times, bias.edges, by_age, outcomes, by_outcome, by_event.float())
-    tiles = search_cpu.tiles(start.numpy(), stop.numpy(), found.shape[1], LANES // queries.shape[1])
+    tiles = search_cpu.tiles(windows[0], windows[1], found.shape[1], LANES // queries.shape[1])
     search_cpu.search(
         search_cpu.Scan(*(tensor.detach().contiguous().numpy() for tensor in scan)),
         search_cpu.Terms(*(tensor.detach().contiguous().numpy() for tensor in terms)),
@@ -81,37 +94,3 @@ def _search_compiled(
         found.numpy(),
         threads(),
     )
-
-
-def _search_torch(
-    queries: Tensor,
-    keys: Tensor,
-    slots: Tensor,
-    start: Tensor,
-    stop: Tensor,
-    bias: Bias | None,
-    found: Tensor,
-) -> None:
-    heads, k = queries.shape[1], found.shape[1]
-    starts, stops = start.cpu().numpy(), stop.cpu().numpy()
-    most_rows = max(1, _MOST_SCORES // (heads * int((stops - starts).max())))
-    for first, last, low, high in search_cpu.tiles(starts, stops, k, most_rows).tolist():
-        rows, events = slice(first, last), slice(low, high)
-        # One product for each distinct item, so that its repeats tie exactly.
-        distinct, slot = slots[events].unique(return_inverse=True)
-        scores = (queries[rows] @ keys[distinct].T)[..., slot]  # [rows, H, events]
-        if bias is not None:
-            age = bias.now[rows, None] - bias.times[events]
-            scores += bias.by_age[torch.bucketize(age, bias.edges, right=True)].mT
-            scores += bias.by_outcome[bias.outcomes[events]].T
-            if bias.by_event is not None:
-                scores += bias.by_event[events]
-        position = torch.arange(low, high, device=scores.device)
-        outside = (position < start[rows, None]) | (position >= stop[rows, None])
-        scores.masked_fill_(outside[:, None], -torch.inf)
-        ranking = scores.flip(-1).argsort(dim=-1, descending=True, stable=True)[..., :k]
-        turns = ranking.mT.flatten(1)  # [rows, k * H], counted back from the newest
-        turn = torch.arange(turns.shape[1], device=turns.device).expand_as(turns)
-        first_turn = torch.full_like(outside, turns.shape[1], dtype=torch.int64)
-        first_turn.scatter_reduce_(1, turns, turn, "amin")
-        found[rows] = high - 1 - first_turn.topk(k, largest=False).indices

@@ -7,7 +7,6 @@ from recsys.model.context import Context
 from recsys.model.esu import ExactSearch
 from recsys.model.hashing import SimHash
 from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
-from recsys.ops.search import top_k
 
 
 class HashSearch(Tower):
@@ -30,6 +29,6 @@ class HashSearch(Tower):
             # The inner product of two vectors of ±1 is `bits` less twice their Hamming distance.
             signs = self.hash(context.items).to(context.items.dtype).mul_(2).sub_(1)
             query = signs[context.batch.candidate, None]
-            found = top_k(query, signs, history.slots, history.start, history.stop, self.config.k)
+            found = history.search(query, signs, self.config.k)
         with context.timed("esu"):
             return self.esu(history, found)

@@ -13,7 +13,6 @@ from recsys.model.head import click_losses
 from recsys.model.layers import mlp, near_identity
 from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
 from recsys.ops.indexed import dot, pool
-from recsys.ops.search import top_k
 
 
 class SoftSearch(Tower):
@@ -40,9 +39,7 @@ class SoftSearch(Tower):
         with context.timed("gsu"):
             # r_i = (W_b e_i)·(W_a e_a) = e_i·query
             query = (context.candidate @ (self.w_a.mT @ self.w_b)[0])[:, None]  # [R, 1, D]
-            found = top_k(
-                query, context.items, history.slots, history.start, history.stop, self.config.k
-            )
+            found = history.search(query, context.items, self.config.k)
         with context.timed("esu"):
             interest = self.esu(history, found)
         if not self.training:

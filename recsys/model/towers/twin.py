@@ -5,11 +5,11 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from recsys.config import Length
-from recsys.model.context import AGE_EDGES, Context, History, at
+from recsys.model.context import Context, History, age_edges, at
 from recsys.model.layers import near_identity
 from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
 from recsys.ops.indexed import dot, masked_softmax, pool
-from recsys.ops.search import Bias, top_k
+from recsys.ops.search import Bias
 
 
 class Twin(Tower):
@@ -46,15 +46,7 @@ class Twin(Tower):
             folded = self.w_q @ self.w_h.mT / self.w_h.shape[2] ** 0.5
             query = torch.einsum("rd,hde->rhe", context.candidate, folded)
             bias = self._bias(history)
-            found = top_k(
-                query,
-                context.items,
-                history.slots,
-                history.start,
-                history.stop,
-                self.config.k,
-                bias,
-            )
+            found = history.search(query, context.items, self.config.k, bias)
         with context.timed("esu"):
             return self._attend(history, found, query, bias)
 
@@ -68,7 +60,7 @@ class Twin(Tower):
         return Bias(
             now=context.batch.now,
             times=history.times,
-            edges=AGE_EDGES.to(history.times.device),
+            edges=age_edges(history.times.device),
             by_age=context.ages @ for_age,
             outcomes=history.outcomes,
             by_outcome=context.outcomes @ for_outcome,
@@ -81,7 +73,8 @@ class Twin(Tower):
         outcomes = history.outcomes_at(found)
         by_pair = (bias.by_outcome[:, None] + bias.by_age).flatten(0, 1)  # [O * B, H]
         pair = (outcomes * len(context.ages) + ages).clamp_(min=-1)
-        heads = torch.eye(query.shape[1]).to(query).expand(len(query), -1, -1)
+        heads = torch.eye(query.shape[1], dtype=query.dtype, device=query.device)
+        heads = heads.expand(len(query), -1, -1)
         scores = dot(query, context.items, slots) + dot(heads, by_pair, pair)  # [R, H, K]
         if bias.by_event is not None:
             scores = scores + at(bias.by_event, found, 0)[:, None]
