@@ -23,6 +23,9 @@ from pydantic import (
 
 from recsys.errors import UserError, suggest
 
+_PART = re.compile(r"model\.(fusion|towers\.[^.]+)")
+_SECTION = re.compile(r"history|features|loss|train|sharding|model(\.(towers|head|widths))?")
+
 MAX_HISTORY = 1_000_000
 Width = Annotated[int, Field(gt=0, multiple_of=4)]  # FBGEMM's rule
 Length = Annotated[int, Field(gt=0, le=MAX_HISTORY)]
@@ -80,6 +83,7 @@ class ModelConfig(Settings):
     head: HeadConfig = HeadConfig()
     widths: Widths = Widths()
     init_scale: NonNegativeFloat = 0.1  # the standard deviation that embeddings start with
+    start_from_vectors: bool = False  # start the items at the dataset's pretrained vectors
 
 
 class TrainConfig(Settings):
@@ -223,11 +227,19 @@ def _nest(dotted: str, value: Any) -> Any:
     return value
 
 
-def _merge(base: Any, change: Any) -> Any:
-    """`null` restores a default or removes a tower. A part of another `type` starts afresh."""
+def _merge(base: Any, change: Any, place: str = "") -> Any:
+    """`null` removes a tower or the fusion. A part of another `type` starts afresh."""
     if not isinstance(change, dict):
         return change
-    if not isinstance(base, dict) or change.get("type", base.get("type")) != base.get("type"):
+    base = base if isinstance(base, dict) else {}
+    if _PART.fullmatch(place) and change.get("type", base.get("type")) != base.get("type"):
         base = {}
-    merged = base | {key: _merge(base.get(key), value) for key, value in change.items()}
-    return {key: value for key, value in merged.items() if value is not None}
+    merged = dict(base)
+    for key, value in change.items():
+        path = f"{place}.{key}".lstrip(".")
+        if value is None and place == "model.towers":
+            if merged.pop(key, None) is None:
+                raise UserError(f"{path}: there is no such tower; {suggest(str(key), base)}")
+        elif value is not None or not _SECTION.fullmatch(path):  # a section may stand empty
+            merged[key] = _merge(base.get(key), value, path)
+    return merged

@@ -57,8 +57,8 @@ class Dataset:
         self.catalog = Catalog(
             {name: self._bags(f"item.{name}") for name in self.schema.item_features},
             {name: self._bags(f"user.{name}") for name in self.schema.user_features},
+            tables["item_vectors"] if meta.has_vectors else None,
         )
-        self.item_vectors = tables["item_vectors"] if meta.has_vectors else None
         users, items = (
             Ids(*self._vocabulary(role), meta.id_types[role]) for role in ("user_id", "item_id")
         )

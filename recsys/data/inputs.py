@@ -70,17 +70,21 @@ class Inputs:
             kept = [c for c in dict.fromkeys(columns) if c in sizes and c not in chosen.ignore]
             return [Feature(owner, column, sizes[column], width) for column in kept]
 
-        items, users = schema.item_features, schema.user_features
+        items, users = dict(schema.item_features), dict(schema.user_features)
+        item_rows, user_rows = (
+            items.pop("item_id", schema.items),
+            users.pop("user_id", schema.users),
+        )
         context = [c for c in (*schema.context, *chosen.context) if c not in chosen.outcome]
         return cls(
             items=schema.items,
             item_parts=(
-                Feature("item", "item_id", schema.items, widths.item),
+                Feature("item", "item_id", item_rows, widths.item),
                 *features("item", ["author_id"], items, widths.author),
                 *features("item", ["category"], items, widths.category),
             ),
             profile=(
-                *[Feature("user", "user_id", schema.users, widths.user)] * chosen.user_id,
+                *[Feature("user", "user_id", user_rows, widths.user)] * chosen.user_id,
                 *features("user", users, users),
                 *features("item", (c for c in items if c not in ("author_id", "category")), items),
                 *features("event", context, events),

@@ -64,10 +64,14 @@ class Histories:
 
 @dataclass(frozen=True)
 class Catalog:
-    """What is known of items and users apart from their events. Row 0 has only empty bags."""
+    """What is known of items and users apart from their events. Row 0 has only empty bags.
+
+    Where ids are hashed or rare ones dropped, the features `item_id` and `user_id` give their rows.
+    """
 
     items: Mapping[str, Bags]  # `author_id` and `category` if there are any, and profile features
     users: Mapping[str, Bags]
+    vectors: Array | None = None  # [items, width] float32, pretrained; zero where there is none
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ def test_item_vectors(tmp_path):
     ]
     for options in ways:
         dataset = prepared(tmp_path, LOG, **options)
-        vectors = dataset.item_vectors[dataset.codec.items.encode([5, 3, 4, "nothing"])]
+        vectors = dataset.catalog.vectors[dataset.codec.items.encode([5, 3, 4, "nothing"])]
         assert vectors.tolist() == [[1.5, 2], [0.5, -1], [0, 0], [0, 0]]
     with pytest.raises(UserError, match="row 2: this vector has 1 numbers, others 2"):
         prepared(

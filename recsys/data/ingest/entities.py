@@ -105,7 +105,7 @@ class Entities:
                 features.assign_rows(count, hashes, options.min_count, buckets)
             built.append(features)
 
-        size, earlier = len(counts[1]), held.item_vectors if held else None
+        size, earlier = len(counts[1]), held.catalog.vectors if held else None
         if (table := self.tables["vector"]) is not None:
             self.vectors = read_vectors(table, self.reader, size, earlier)
             have = f"{np.count_nonzero(self.vectors.any(axis=1)):,} of {size - 1:,} items"

@@ -1,0 +1,54 @@
+"""Search by pretrained item vectors, which need no table and so are searched on the host."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from recsys.data.batch import distinct
+from recsys.data.rows import Rows
+from recsys.data.sources import Learned, Reader, Recent, Source, Spans
+from recsys.data.store import Array, Catalog, Histories, offsets_of
+from recsys.errors import UserError
+from recsys.ops.search import top_k
+
+
+@dataclass(frozen=True)
+class Nearest(Source):
+    """The `k` events of a window whose items have the greatest cosine with the candidate."""
+
+    window: Recent
+    k: int
+
+    @property
+    def key(self) -> str:
+        return f"nearest_{self.k}_{self.window.length}"
+
+    def cost(self, lengths: Array) -> Array:
+        return self.window.cost(lengths)
+
+    def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
+        vectors, read_window = pretrained(catalog), self.window.open(histories, catalog, learned)
+
+        def read(rows: Rows) -> Spans:
+            window = read_window(rows)
+            ids, (candidates, slots) = distinct([rows.item, window.item], len(vectors))
+            keys = F.normalize(torch.from_numpy(vectors[ids]))
+            events, start, stop = map(torch.from_numpy, (slots, window.start, window.stop))
+            found = np.sort(
+                top_k(keys[candidates, None], keys, events, start, stop, self.k).numpy()
+            )
+            chosen, ends = found[found >= 0], offsets_of((found >= 0).sum(1))
+            held = replace(histories, item=window.item, time=window.time, codes=window.codes)
+            return Spans.at(held, chosen, np.diff(ends[rows.groups]), ends[:-1], ends[1:])
+
+        return read
+
+
+def pretrained(catalog: Catalog) -> Array:
+    if catalog.vectors is None:
+        raise UserError(
+            "the dataset has no pretrained vectors: prepare it with --item-vectors FILE"
+        )
+    return catalog.vectors

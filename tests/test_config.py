@@ -1,0 +1,95 @@
+import subprocess
+import sys
+
+import pytest
+
+from recsys import UserError, config
+from recsys.model.ranker import Ranker
+from tests.bench import SCHEMA
+
+
+def test_overrides_are_typed():
+    loaded = config.load("twin", ["history.max_length=1e3", "train.lr=5e-4", "loss.click=2"])
+    assert (loaded.history.max_length, loaded.train.lr, loaded.loss) == (1000, 5e-4, {"click": 2})
+
+
+def test_overrides_change_replace_and_remove_towers():
+    changes = ["model.towers.long.k=7", "model.towers.short=null"]
+    towers = config.load("twin", changes).model.model_dump()["towers"]
+    assert towers == {"long": {"type": "twin", "k": 7, "heads": 4}}
+    replaced = config.load("twin", ["model.towers.long.type=din"]).model.towers["long"]
+    assert replaced.model_dump() == {"type": "din"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"extends: twin\ntrain:\n  epochs: 5\n",
+        b"\xef\xbb\xbfextends: TWIN\r\n\r\n# mine\r\ntrain: {epochs: '5'}\r\nloss:\r\n",
+        b"---\nextends: twin\ntrain.epochs: 5.0",
+        b'{"extends": "twin", "train": {"epochs": 5}}',
+        "extends: twin\ntrain.epochs: 5".encode("utf-16"),
+    ],
+)
+def test_files_as_people_type_them(tmp_path, text):
+    (tmp_path / "mine.yaml").write_bytes(text)
+    assert config.load(tmp_path / "mine.yaml") == config.load("twin", {"train.epochs": 5})
+
+
+def test_an_empty_section_keeps_what_the_preset_says(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: din\nhistory:\n  # max_length: 5\n")
+    assert config.load(tmp_path / "mine.yaml") == config.load("din")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("extends: twin\ntrain: {seed: 1}\ntrain: {epochs: 2}", "'train' given twice"),
+        ("extends: twin\ntrain:\n\tseed: 1", "line 3"),
+        ("extends: twinn", "did you mean 'twin'"),
+        ("", "must hold keys and values"),
+        ("train: {seed: 1}", "model: required"),
+    ],
+)
+def test_a_bad_file_names_its_fault(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        config.load(tmp_path / "mine.yaml")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.epoch=1", "train.epoch: unknown key; did you mean 'epochs'"),
+        ("batch_size=8", "did you mean 'train.batch_size'"),
+        ("train.epoch=", "train.epoch"),
+        ("train.epochs=-1", "train.epochs: .* greater than 0"),
+        ("train.lr=.nan", "train.lr"),
+        ("train.epochs", "is not KEY=VALUE"),
+        ("model.widths.item=30", "multiple of 4"),
+        ("history.max_length=2e6", "less than or equal to 1000000"),
+        ("model.towers.long.head=2", "model.towers.long.head: unknown key; did you mean 'heads'"),
+        ("model.towers.long.type=twinn", "did you mean 'twin'"),
+        ("model.towers.long.type=nowhere:Tower", "cannot import 'nowhere'"),
+        ("model.towers.long.type=clsr", "is not a tower"),
+        ("model.towers.shrt=null", "did you mean 'short'"),
+        ("loss.gus=1", "did you mean 'gsu'"),
+        ("features.context=[label]", "'label' is an outcome"),
+        ("features.ignore=[color]", "did you mean 'colour'"),
+    ],
+)
+def test_a_mistake_is_named_by_its_key(override, message):
+    with pytest.raises(UserError, match=message):
+        Ranker(config.load("sim-soft", [override]), SCHEMA)
+
+
+def test_a_mistyped_key_is_refused_before_anything_heavy_loads():
+    code = (
+        "import atexit, sys; from recsys.cli import main;"
+        "atexit.register(lambda: print(sorted({'torch', 'polars', 'numba'} & set(sys.modules))));"
+        "main()"
+    )
+    arguments = ["train", "twin", "--data", "a", "--out", "b", "train.epoch=1"]
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "[]\n")
+    assert done.stderr.endswith("did you mean 'epochs'?\n")
