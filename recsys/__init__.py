@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from recsys.serving.offline import score as score
     from recsys.serving.scorer import Scorer as Scorer
     from recsys.serving.server import serve as serve
+    from recsys.training.accept import accept as accept
     from recsys.training.cluster import cluster as cluster
+    from recsys.training.compare import compare as compare
     from recsys.training.evaluate import evaluate as evaluate
     from recsys.training.export import export as export
+    from recsys.training.plan import plan as plan
     from recsys.training.trainer import train as train
 
 _HOMES = {
@@ -24,7 +27,10 @@ _HOMES = {
     "inspect": "data.inspect",
     "train": "training.trainer",
     "evaluate": "training.evaluate",
+    "compare": "training.compare",
     "cluster": "training.cluster",
+    "plan": "training.plan",
+    "accept": "training.accept",
     "export": "training.export",
     "score": "serving.offline",
     "recommend": "serving.offline",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from recsys.cli import cluster, data, evaluate, serve, train
+from recsys.cli import cluster, compare, data, evaluate, ranks, serve, train
 from recsys.errors import UserError
 
 app = typer.Typer(
@@ -19,7 +19,10 @@ for command in (
     data.inspect,
     train.train,
     evaluate.evaluate,
+    compare.compare,
     cluster.cluster,
+    ranks.plan,
+    ranks.accept,
     serve.export,
     serve.score,
     serve.recommend,

@@ -30,7 +30,6 @@ def metrics(labels: Array, scores: Array, users: Array) -> dict[str, Any]:
     if len(labels) == 0:
         return {"rows": 0} | dict.fromkeys(METRICS)
     labels, scores = labels.astype(bool), scores.astype(np.float64)
-    likelihood = np.where(labels, scores, 1 - scores).clip(1e-7)
     gauc, left_out = grouped_auc(labels, scores, users)
     ece = binary_calibration_error(torch.tensor(scores), torch.tensor(labels).long(), n_bins=20)
     return {
@@ -38,15 +37,25 @@ def metrics(labels: Array, scores: Array, users: Array) -> dict[str, Any]:
         "auc": grouped_auc(labels, scores, np.zeros(len(labels), np.int8))[0],
         "gauc": gauc,
         "gauc_users_left_out": left_out,
-        "logloss": float(-np.log(likelihood).mean()),
+        "logloss": float(log_losses(labels, scores).mean()),
         "calibration": float(scores.sum() / labels.sum()) if labels.any() else None,
         "ece": float(ece),
         "positive_rate": float(labels.mean()),
     }
 
 
+def log_losses(labels: Array, scores: Array) -> Array:
+    return -np.log(np.where(labels, scores, 1 - scores).clip(1e-7))
+
+
 def grouped_auc(labels: Array, scores: Array, groups: Array) -> tuple[float | None, int]:
-    """The groups' AUCs, weighted by their rows, and how many groups lacked one of the labels.
+    """The groups' AUCs, weighted by their rows, and how many groups lacked one of the labels."""
+    _, aucs, rows = auc_of_each(labels, scores, groups)
+    return float(np.average(aucs, weights=rows)) if rows.any() else None, int((rows == 0).sum())
+
+
+def auc_of_each(labels: Array, scores: Array, groups: Array) -> tuple[Array, Array, Array]:
+    """The distinct groups, their AUCs and their rows; both 0 for a group that lacks a label.
 
     By rank sums in float64, ties sharing their rank, so it stays exact on any number of rows.
     """
@@ -58,6 +67,4 @@ def grouped_auc(labels: Array, scores: Array, groups: Array) -> tuple[float | No
     positives = np.add.reduceat(labels, bounds[:-1], dtype=np.float64)
     wins = np.add.reduceat(ranks * labels, bounds[:-1]) - positives * (positives + 1) / 2
     pairs = positives * (rows - positives)
-    usable = pairs > 0
-    auc = np.average(wins[usable] / pairs[usable], weights=rows[usable]) if usable.any() else None
-    return None if auc is None else float(auc), int((~usable).sum())
+    return groups[order[bounds[:-1]]], wins / pairs.clip(1), rows * (pairs > 0)

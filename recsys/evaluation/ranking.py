@@ -84,7 +84,7 @@ def _count(scores: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 def report(places: Places, lengths: Array) -> dict[str, Any]:
     """All metrics, overall and by the length of the history behind the row."""
-    values = _by_row(places.above, places.tied)
+    values = by_row(places.above, places.tied)
 
     def means(rows: Array) -> dict[str, Any]:
         count = int(rows.sum())
@@ -94,7 +94,7 @@ def report(places: Places, lengths: Array) -> dict[str, Any]:
     return means(np.ones(len(lengths), bool)) | by_history_length(lengths, means)
 
 
-def _by_row(above: Array, tied: Array) -> dict[str, Array]:
+def by_row(above: Array, tied: Array) -> dict[str, Array]:
     """Each metric's mean over the places `above + 1` to `above + tied`."""
     gains = np.r_[0, np.cumsum(1 / np.log2(2 + np.arange(max(CUTOFFS))))]
     harmonic = torch.tensor(np.stack([above, above + tied]) + 1.0).digamma().numpy()

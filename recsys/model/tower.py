@@ -65,9 +65,14 @@ class Tower(nn.Module):
     loss_names: tuple[str, ...] = ()
     pretrain_epochs: float = 0.0
     sources: tuple[Source, ...] = ()
+    searched: Source | None = None  # what its search chooses from, if it has one
     width: int
 
     def forward(self, context: Context) -> Interest:
+        raise NotImplementedError
+
+    def opened(self, history: History) -> Interest:
+        """The interest if the search kept all of `searched`: what a search is judged against."""
         raise NotImplementedError
 
 

@@ -3,7 +3,7 @@
 from pydantic import Field, PositiveInt
 
 from recsys.config import Length
-from recsys.model.context import Context
+from recsys.model.context import Context, History
 from recsys.model.esu import ExactSearch
 from recsys.model.hashing import SimHash
 from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
@@ -20,6 +20,7 @@ class HashSearch(Tower):
         self.config = config
         self.sources = (shapes.recent(config.length),)
         self.hash = SimHash(shapes.item, config.bits)
+        self.searched = shapes.recent(config.length)
         self.esu = ExactSearch(shapes, config.heads)
         self.width = self.esu.width
 
@@ -32,3 +33,6 @@ class HashSearch(Tower):
             found = history.search(query, signs, self.config.k)
         with context.timed("esu"):
             return self.esu(history, found)
+
+    def opened(self, history: History) -> Interest:
+        return self.esu(history, history.positions())

@@ -19,7 +19,9 @@ class ClusterSearch(Tower):
         super().__init__()
         levels = (("cluster", config.k),)
         self.sources = (Similar(levels, shapes.max_length, shapes.inputs.items, config.clusters),)
+        self.searched = shapes.recent()
         self.esu = ExactSearch(shapes, config.heads)
         self.width = self.esu.width
 
     forward = HardSearch.forward
+    opened = HardSearch.opened

@@ -5,7 +5,7 @@ from pydantic import Field, PositiveInt
 from recsys.config import Length, Settings
 from recsys.data.matching import Matching
 from recsys.errors import UserError, suggest
-from recsys.model.context import Context
+from recsys.model.context import Context, History
 from recsys.model.esu import ExactSearch
 from recsys.model.tower import Interest, Shapes, Tower
 
@@ -27,6 +27,7 @@ class HardSearch(Tower):
             if key not in columns:
                 raise UserError(f"key: the items have no column '{key}'; {suggest(key, columns)}")
         self.sources = (Matching(tuple(zip(keys, caps, strict=True)), shapes.max_length),)
+        self.searched = shapes.recent()
         self.esu = ExactSearch(shapes, config.heads)
         self.width = self.esu.width
 
@@ -34,3 +35,6 @@ class HardSearch(Tower):
         history = context.history(*self.sources)  # the batch holds only what the index found
         with context.timed("esu"):
             return self.esu(history, history.positions())
+
+    def opened(self, history: History) -> Interest:
+        return self.esu(history, history.positions())

@@ -31,6 +31,7 @@ class SoftSearch(Tower):
         self.w_a = near_identity(1, shapes.item, shapes.item)
         self.w_b = near_identity(1, shapes.item, shapes.item)
         self.auxiliary = mlp(2 * shapes.item, config.hidden, 1)
+        self.searched = shapes.recent(config.length)
         self.esu = ExactSearch(shapes, config.heads)
         self.width = self.esu.width
 
@@ -45,6 +46,9 @@ class SoftSearch(Tower):
         if not self.training:
             return interest
         return replace(interest, losses={"gsu": self._auxiliary_loss(history, query)})
+
+    def opened(self, history: History) -> Interest:
+        return self.esu(history, history.positions())
 
     def _auxiliary_loss(self, history: History, query: Tensor) -> Tensor:
         """A click head on [U_r ; e_a]. U_r is the mean of r_i e_i, which length cannot blow up."""

@@ -5,6 +5,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from recsys.config import Length
+from recsys.data.sources import Source
 from recsys.model.context import Context, History, age_edges, at
 from recsys.model.layers import near_identity
 from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
@@ -26,7 +27,8 @@ class Twin(Tower):
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
-        self.sources = (shapes.recent(config.length),)
+        self.searched: Source = shapes.recent(config.length)
+        self.sources = (self.searched,)
         heads, item, event = config.heads, shapes.item, shapes.item + 2 * shapes.time
         self.w_h = near_identity(heads, item, item)
         self.w_q = near_identity(heads, item, item)
@@ -42,17 +44,23 @@ class Twin(Tower):
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
         with context.timed("gsu"):
-            # W^h folds into the query, so that no event is projected: [R, H, D]
-            folded = self.w_q @ self.w_h.mT / self.w_h.shape[2] ** 0.5
-            query = torch.einsum("rd,hde->rhe", context.candidate, folded)
-            bias = self._bias(history)
+            query, bias = self._query(context), self._bias(history)
             found = history.search(query, context.items, self.config.k, bias)
         with context.timed("esu"):
             return self._attend(history, found, query, bias)
 
+    def opened(self, history: History) -> Interest:
+        query, bias = self._query(history.context), self._bias(history)
+        return self._attend(history, history.positions(), query, bias)
+
     def event_bias(self, history: History) -> Tensor | None:
         """[N] a further term of α for each entry of the history."""
         return None
+
+    def _query(self, context: Context) -> Tensor:
+        """[R, H, D]. W^h folds into it, so that no event is projected."""
+        folded = self.w_q @ self.w_h.mT / self.w_h.shape[2] ** 0.5
+        return torch.einsum("rd,hde->rhe", context.candidate, folded)
 
     def _bias(self, history: History) -> Bias:
         context = history.context

@@ -45,7 +45,7 @@ class TwinV2(twin.Twin):
             group_by=next((name for name in wanted[config.group_by] if name in outcomes), None),
             groups=config.groups,
         )
-        self.sources = (source,)
+        self.sources, self.searched = (source,), source
 
     def event_bias(self, history: History) -> Tensor | None:
         if history.sizes is None or not self.size_bias:

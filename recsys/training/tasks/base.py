@@ -15,6 +15,7 @@ from recsys.data.rows import Rows
 from recsys.data.sampler import Sampler, chunks, history_lengths
 from recsys.data.store import POSITIVE, Array
 from recsys.errors import UserError
+from recsys.evaluation.ranking import Places
 from recsys.model.ranker import Output
 from recsys.training.engine import Engine
 
@@ -25,6 +26,7 @@ class Measured:
     positions: Array  # the logged event behind each prediction
     columns: dict[str, Array]  # the predictions
     items: Array | None = None  # of each prediction, if some were sampled
+    places: Places | None = None  # of each prediction, if it was ranked
 
 
 class Task(ABC):

@@ -46,8 +46,9 @@ class NextItemTask(Task):
         lengths = history_lengths(self._dataset, positions[labels])
         report = ranking.report(ranking.Places(above[labels], tied[labels]), lengths)
         protocol = {"negatives": negatives or "all", "seen_left_out": self._dataset.leave_one_out}
-        columns = {"label": labels, "score": scores, "rank": ranking.Places(above, tied).rank}
-        return Measured(protocol | report, positions, columns)
+        places = ranking.Places(above, tied)
+        columns = {"label": labels, "score": scores, "rank": places.rank}
+        return Measured(protocol | report, positions, columns, places=places)
 
     @torch.no_grad()
     def _rank(self, positions: Array, negatives: int | None) -> Array:
