@@ -8,7 +8,7 @@ def compare(
     arguments: Annotated[
         list[str],
         Argument(
-            metavar="CONFIG... [KEY=VALUE]...",
+            metavar="CONFIG|KEY=VALUE",
             help="Presets, YAML files or variants (din:train.lr=0.01), then overrides for all.",
         ),
     ],
