@@ -64,6 +64,7 @@ def save(
                 if unrefreshed:
                     _write(_flat(unrefreshed), draft / "unrefreshed.safetensors")
                 state = {"format": FORMAT, "progress": progress, "pieces": pieces}
+                state["sparse"] = engine.sparse  # it decides the order of some sums
                 with naming(folder):
                     (draft / "state.json").write_text(json.dumps(state))
                     staging.close()
@@ -104,7 +105,7 @@ class Checkpoint:
             if state["format"] > FORMAT:
                 raise UserError(f"{folder} has format {state['format']}: upgrade recsys to read it")
             self.progress: dict[str, Any] = state["progress"]
-            self._pieces = state["pieces"]
+            self._pieces, self._sparse = state["pieces"], state.get("sparse", True)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise UserError(f"{folder / 'state.json'} is missing or damaged") from None
 
@@ -136,6 +137,7 @@ class Checkpoint:
                 self._restore_shard(shard)
             self._restore_dense(engine)
             engine.batcher.adopt(self.learned())
+        engine.sparse = self._sparse
 
     def _restore_dense(self, engine: Engine) -> None:
         dense = self._groups("dense")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -53,10 +53,12 @@ class Engine:
             parameters, config.train.lr, weight_decay=config.train.weight_decay, fused=True
         )
         self.leaving = False  # whether any rank asked to leave at the last step
+        self.sparse = True  # whether most items got no gradient then, as they will in the next
         automatic = "bfloat16" if world.device.type == "cuda" else "float32"
         self._halved = config.train.precision.replace("auto", automatic) == "bfloat16"
-        # All dense gradients, the losses and that wish share one buffer, and so one all-reduce.
-        sizes = [*(parameter.numel() for parameter in parameters), len(self.model.loss_weights) + 1]
+        # One buffer, and so one all-reduce, takes the dense gradients and all else that ranks share
+        # in a step: the losses, and two votes.
+        sizes = [*(parameter.numel() for parameter in parameters), len(self.model.loss_weights) + 2]
         self._sums = torch.zeros(sum(sizes), device=world.device)
         *gradients, self._news = self._sums.split(sizes)
         for parameter, gradient in zip(parameters, gradients, strict=True):
@@ -81,8 +83,8 @@ class Engine:
     ) -> dict[str, float]:
         """Train on this rank's `share`; the result is each loss's mean over the global batch.
 
-        The towers see embeddings as leaves. So the whole history is scanned from a lookup without
-        gradients, and no table changes until the dense gradients are known to be finite.
+        The towers see embeddings as leaves. So no table changes until the dense gradients are known
+        to be finite, and items that were only scanned need no update.
         """
         self.model.train()
         torch.manual_seed(int(keyed(self.config.train.seed, step, self.world.rank)[0]))  # dropout
@@ -98,8 +100,10 @@ class Engine:
         torch.stack([mean * weights[name] for name, mean in means.items()]).sum().backward()
         for i, name in enumerate(weights):
             self._news[i] = means[name].detach() if name in means else 0
-        if leave:
-            self._news[-1] = 1
+        gradients = {name: cast(Tensor, leaf.grad) for name, leaf in leaves.items()}
+        touched = nonzero_rows(gradients["item"])
+        self._news[-2] = len(touched) - 2 * touched.sum()  # above 0 if most got no gradient
+        self._news[-1] = leave
         self.world.add_up(self._sums)
         if not self._sums.sum().isfinite():
             raise UserError(
@@ -107,9 +111,12 @@ class Engine:
                 "lower train.lr or train.table_lr"
             )
         self.optimizer.step()
-        self._update_tables(batch, looked_up, {name: leaf.grad for name, leaf in leaves.items()})
-        *values, leavers = self._news.tolist()
-        self.leaving = leavers > 0
+        *values, idle, leavers = self._news.tolist()
+        if self.sparse:
+            looked_up["item"], gradients["item"] = self._only(touched, batch, gradients["item"])
+        for name, output in looked_up.items():
+            output.backward(gradients[name].mul_(self.world.size))  # TorchRec averages over ranks
+        self.sparse, self.leaving = idle > 0, leavers > 0
         return {name: value for name, value in zip(weights, values, strict=True) if name in means}
 
     @torch.no_grad()
@@ -153,22 +160,16 @@ class Engine:
         return transfer.beside_step(batch, device) if device.type == "cuda" else batch
 
     def _embed(self, batch: Batch) -> dict[str, Tensor]:
-        with torch.no_grad():
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.sparse):
             embedded = {"item": self.tables.look_up("item", batch.items)}
         embedded["time"] = self.tables.look_up("time")
         if "profile" in self.tables.features:
             embedded["profile"] = self.tables.look_up("profile", batch.profile)
         return embedded
 
-    def _update_tables(
-        self, batch: Batch, looked_up: dict[str, Tensor], gradients: dict[str, Tensor]
-    ) -> None:
-        """Look up again, with gradients, only the items that got one."""
-        touched = nonzero_rows(gradients["item"])
+    def _only(self, touched: Tensor, batch: Batch, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """The touched items, looked up again, and their gradient: less work than updating all."""
         touched[0] = True  # TorchRec cannot take an empty batch
         slots = touched.nonzero()[:, 0]
         bags = self.batcher.item_bags(batch.item_ids[slots.cpu().numpy()]).to(self.world.device)
-        looked_up["item"] = self.tables.look_up("item", bags)
-        gradients["item"] = gradients["item"].index_select(0, slots)
-        for name, output in looked_up.items():
-            output.backward(gradients[name].mul_(self.world.size))  # TorchRec averages over ranks
+        return self.tables.look_up("item", bags), gradient.index_select(0, slots)

@@ -17,7 +17,9 @@ from recsys.data.inputs import Feature
 from recsys.errors import UserError, suggest
 
 GB = 10**9
+_LARGE = GB // 10
 _MOST_SLICES = 4
+_BAGS = {"item": 10_000, "profile": 500, "time": 32}  # roughly, a rank and step
 
 Split = Literal["table", "columns", "rows"]
 
@@ -65,7 +67,7 @@ def place(
     keys = [feature.key for features in collections.values() for feature in features]
     for key in settings.tables.keys() - keys:
         raise UserError(f"sharding.tables.{key}: the model has no such table; {suggest(key, keys)}")
-    placed, whole, turn = {}, [], 0
+    placed, whole, turn = {}, {}, 0
     for name, features in collections.items():
         for feature in features:
             pinned = settings.tables.get(feature.key, settings.default)
@@ -76,7 +78,7 @@ def place(
                 ranks = tuple((turn + i) % cluster.ranks for i in range(count))
                 placed[feature.key], turn = Placed(feature, split, ranks), turn + count
             else:
-                whole.append(feature)
+                whole[feature] = _BAGS[name]
     free = cluster.memory - max(table_bytes(placed.values(), cluster.ranks))
     placed |= _place_whole(whole, cluster, free)
     return {key: placed[key] for key in keys}
@@ -121,13 +123,13 @@ def collection_of(tables: Iterable[tuple[str, int, int]]) -> EmbeddingBagCollect
 def _choose(collection: str, features: Sequence[Feature], cluster: Cluster) -> Split:
     """The owner of a whole table answers every rank, so its traffic grows with the cluster.
 
-    That will not do for items, which whole histories look up. Nor for profiles, once they are too
-    few to give each rank one, or too large. The time table is a few rows.
+    Whole tables are the quickest while there are enough to give each rank one of a collection's,
+    and none is large. The time table is a few rows.
     """
     if cluster.ranks == 1 or collection == "time":
         return "table"
-    large = max(4 * feature.size * feature.width for feature in features) > cluster.memory // 8
-    return "rows" if collection == "item" or len(features) < cluster.ranks or large else "table"
+    large = max(4 * f.size * f.width for f in features) > min(_LARGE, cluster.memory // 8)
+    return "rows" if large or len(features) < cluster.ranks else "table"
 
 
 def _slices(width: int) -> int:
@@ -135,18 +137,21 @@ def _slices(width: int) -> int:
     return max(n for n in range(1, _MOST_SLICES + 1) if width % (4 * n) == 0)
 
 
-def _place_whole(features: Sequence[Feature], cluster: Cluster, free: int) -> dict[str, Placed]:
-    """By TorchRec's planner. If they do not fit they are placed anyway, for `shortage` to tell."""
+def _place_whole(features: Mapping[Feature, int], cluster: Cluster, free: int) -> dict[str, Placed]:
+    """By TorchRec's planner, from their bags a step. What does not fit is left to `shortage`."""
     if not features:
         return {}
     module = nn.ModuleDict({"whole": collection_of((f.key, f.size, f.width) for f in features)})
-    allowed = ParameterConstraints(sharding_types=["table_wise"], compute_kernels=["fused"])
+    constraints = {
+        feature.key: ParameterConstraints(["table_wise"], ["fused"], batch_sizes=[bags])
+        for feature, bags in features.items()
+    }
 
     def within(memory: int) -> dict[str, Placed]:
         planner = EmbeddingShardingPlanner(
             topology=Topology(cluster.ranks, cluster.device, hbm_cap=memory, ddr_cap=memory),
             storage_reservation=FixedPercentageStorageReservation(0),
-            constraints={feature.key: allowed for feature in features},
+            constraints=constraints,
             stats=[],
         )
         plan = planner.plan(module, [EmbeddingBagCollectionSharder()]).plan["whole"]

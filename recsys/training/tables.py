@@ -75,6 +75,10 @@ class Tables:
         self._all_ages = KeyedJaggedTensor(
             [inputs.age.key], torch.arange(buckets), lengths=torch.ones(buckets, dtype=torch.int64)
         ).to(world.device)
+        if "time" in self._collections:  # every step asks for the same rows: tell their owner once
+            ages = self._collections["time"]
+            context = ages.create_context()
+            self._ages_asked = context, ages.input_dist(context, self._all_ages).wait().wait()
         self.start_untrained()
 
     def look_up(self, collection: str, bags: KeyedJaggedTensor | None = None) -> Tensor:
@@ -82,7 +86,9 @@ class Tables:
         bags = self._all_ages if bags is None else bags
         keys, by_key = [feature.key for feature in self.features[collection]], {}
         if collection in self._collections:
-            pooled = self._collections[collection](bags).wait()
+            whole, asked = self._collections[collection], bags is self._all_ages
+            pending = whole.compute_and_output_dist(*self._ages_asked) if asked else whole(bags)
+            pooled = pending.wait()
             if pooled.keys() == keys:
                 return pooled.values()
             by_key |= pooled.to_dict()

@@ -16,6 +16,7 @@ from recsys.errors import UserError, suggest
 from recsys.training import checkpoint, world
 from recsys.training.engine import Engine, ahead
 from recsys.training.monitor import Monitor, watching
+from recsys.training.pretrained import start_from_vectors
 from recsys.training.run import Run
 from recsys.training.signals import Signals, leave
 from recsys.training.start import Start, claim
@@ -60,6 +61,8 @@ def train(
             trainer.resume()
         elif start.init:
             trainer.inherit(Run(Path(start.init)))
+        if not resuming and config.model.start_from_vectors:
+            start_from_vectors(trainer.engine)
         with ranks.together():
             if ranks.leads:
                 start.record(run)

@@ -12,7 +12,7 @@ from recsys.data.batch import Batch
 
 
 def beside_step(batch: Batch, device: torch.device) -> Batch:
-    """Through pinned memory, on a stream of its own. The thread that builds batches waits for it."""
+    """Through pinned memory, on a stream of its own. Only the calling thread waits for it."""
     stream = _side_stream(device)
 
     def move(value: Any) -> Any:

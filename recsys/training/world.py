@@ -97,10 +97,27 @@ def connect(store: dist.Store, rank: int, size: int) -> None:
         raise UserError(f"RECSYS_TIMEOUT is a whole number of seconds above 0, not '{seconds}'")
     backend, timeout = "nccl" if _device().type == "cuda" else "gloo", timedelta(0, int(seconds))
     hook = sys.excepthook
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+    with _unhurried_threads():
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
     if size == 1:
         sys.excepthook = hook  # torch's own puts `[rank0]` before each line of a traceback
     atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+
+
+@contextmanager
+def _unhurried_threads() -> Iterator[None]:
+    """Threads that start meanwhile do not interrupt others when they wake.
+
+    Gloo's spins on a lock. With no idle core it would do so in place of the lock's holder.
+    """
+    usual = os.sched_getscheduler(0) == os.SCHED_OTHER and not torch.cuda.is_available()
+    if usual:
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        if usual:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _device() -> torch.device:

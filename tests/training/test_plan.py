@@ -36,6 +36,17 @@ def test_whole_tables_are_spread_so_that_they_fit():
     assert table_bytes(placed.values(), 4) == [4 * 17 * 10**7] * 4
 
 
+@pytest.mark.parametrize(
+    ("items", "ranks", "split"),
+    [(10**7, 1, "table"), (1000, 2, "table"), (1000, 3, "rows"), (10**7, 2, "rows")],
+)
+def test_tables_are_striped_when_they_are_large_or_fewer_than_the_ranks(items, ranks, split):
+    features = [Feature("item", "item_id", items, 32), Feature("item", "category", 10, 32)]
+    placed = place({"item": features}, ShardingConfig(), Cluster(ranks, "cuda", 80 * GB))
+    assert placed["item_id"].split == split
+    assert {rank for table in placed.values() for rank in table.ranks} == set(range(ranks))
+
+
 def test_a_ranks_traffic_stays_flat_from_8_gpus_to_64(data):
     def busiest(nodes, *overrides):
         return max(rank["sent_bytes"] for rank in cluster_plan(data, nodes, *overrides)["ranks"])

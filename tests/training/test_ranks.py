@@ -77,7 +77,7 @@ def pooled_auc(data):
 
 
 def on_two(data, folder):
-    train_hybrid(data, folder, ["auto", "mixed"])
+    train_hybrid(data, folder, ["auto", "rows", "mixed"])
     fit("twin-v2", data, folder / "clustered-2", CLUSTERED | {"validations_per_epoch": 15})
     metrics = recsys.evaluate(folder / "auto-2", predictions=folder / "two.parquet")
     return {"awkward": awkward_steps(data), "auc": pooled_auc(data), "metrics": metrics}
@@ -86,7 +86,7 @@ def on_two(data, folder):
 def on_three(data, folder):
     train_hybrid(data, folder, ["table", "rows", "columns"])
     for split in ("table", "rows", "columns"):
-        copy_through_engine(folder / "auto-2", folder / f"copy-{split}-3", split)
+        copy_through_engine(folder / "rows-2", folder / f"copy-{split}-3", split)
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def three(data, folder, two):
     on_ranks(3, on_three, data, folder)
 
 
-@pytest.mark.parametrize("run", ["auto-2", "mixed-2", "table-3", "rows-3", "columns-3"])
+@pytest.mark.parametrize("run", ["auto-2", "rows-2", "mixed-2", "table-3", "rows-3", "columns-3"])
 def test_hybrid_gets_one_processs_weights_and_optimizers(folder, three, run):
     assert_alike(folder / run, folder / ("columns-1" if run == "columns-3" else "auto-1"), 1e-4)
 
@@ -124,8 +124,8 @@ def test_ranks_cluster_as_one_process_does(data, folder, two):
     assert_alike(folder / "clustered-2", folder / "clustered-1", 1e-4)
 
 
-def test_by_default_no_rank_holds_the_whole_item_table(data, folder, two):
-    saved, items = Run.open(folder / "auto-2").latest(), Dataset.open(data).schema.items
+def test_no_rank_saves_the_whole_of_a_split_table(data, folder, two):
+    saved, items = Run.open(folder / "rows-2").latest(), Dataset.open(data).schema.items
     assert [block.rows for block in saved.blocks("item_id")] == [range(i, items, 2) for i in (0, 1)]
     for rank in (0, 1):
         with safe_open(saved.folder / f"rank-{rank}.safetensors", "pt") as file:
@@ -135,7 +135,7 @@ def test_by_default_no_rank_holds_the_whole_item_table(data, folder, two):
 @pytest.mark.parametrize("split", ["table", "rows", "columns"])
 def test_a_checkpoint_of_two_ranks_loads_on_three_and_on_one(folder, three, split):
     copy_through_engine(folder / f"copy-{split}-3", folder / f"copy-{split}-1", "table")
-    saved = state_of(folder / "auto-2")
+    saved = state_of(folder / "rows-2")
     assert saved["moment/item_id"].max() > 0
     for copy in (f"copy-{split}-3", f"copy-{split}-1"):
         rounding = 1e-6 if split == "columns" else 0  # of the mean of the slices' moments

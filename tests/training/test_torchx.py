@@ -1,5 +1,6 @@
 """The real trainer, launched as users launch it."""
 
+import json
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -18,6 +19,8 @@ def test_a_job_splits_the_tables_and_gets_one_processs_weights(data, tmp_path, s
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "warn" not in (result.stdout + result.stderr).lower()
-    assert len(list(Run.open(tmp_path / "run").latest().blocks("item_id"))) == 2
+    state = json.loads((Run.open(tmp_path / "run").latest().folder / "state.json").read_text())
+    of_items = [p for p in state["pieces"] if p["table"] in ("item_id", "author_id", "category")]
+    assert len({piece["file"] for piece in of_items}) == 2
     fit("sim-soft", data, tmp_path / "alone")
     assert_alike(tmp_path / "run", tmp_path / "alone", 1e-4)

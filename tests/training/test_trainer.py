@@ -191,6 +191,20 @@ def test_so_does_a_rank_that_torchrun_restarts(data, run, tmp_path, monkeypatch)
         fit("avg-pool", data, run)
 
 
+@pytest.mark.parametrize("split", ["table", "rows"])
+def test_updating_only_the_touched_items_equals_updating_all(data, split):
+    config = load("sim-soft", {"model.towers.long.k": 2, "sharding.default": split})
+    states = []
+    for sparse in (True, False):
+        engine = Engine(config, Dataset.open(data), world.join())
+        share = engine.share(rows_at(engine.dataset, engine.dataset.rows("test")[::40]))
+        for step in range(2):
+            engine.sparse = sparse
+            engine.step(step, *share)
+        states.append([(shard.weight, shard.moment) for shard in engine.tables.shards()])
+    torch.testing.assert_close(*states, atol=1e-6, rtol=0)
+
+
 def test_a_loss_that_is_not_finite_changes_no_weight(data):
     engine = Engine(load("avg-pool"), Dataset.open(data), world.join())
     share = engine.share(rows_at(engine.dataset, engine.dataset.rows("train")[:8]))
