@@ -39,6 +39,7 @@ class Batch:
     shared: Tensor  # [M] slots of the items that every row is scored against
     now: Tensor  # [R] int64
     seen: Tensor  # [R] how many events precede the row
+    host_seen: Array  # [R] the same
     noise: Tensor  # [R] int64
     labels: Tensor  # [R, labels] 0, 1, or NaN where there is none
     stage: str
@@ -146,6 +147,7 @@ class Batcher:
         for i, name in enumerate(self.inputs.labels):
             labels[:, i] = np.float32([np.nan, 0, 1])[rows.codes.get(name, 0)]
         windows = {key: np.stack([span.start, span.stop]) for key, span in spans.items()}
+        seen = rows.cut - self.histories.offsets[rows.user]
         return Batch(
             item_ids=item_ids,
             items=self.item_bags(item_ids),
@@ -163,7 +165,8 @@ class Batcher:
             candidate=torch.from_numpy(candidate).long(),
             shared=torch.from_numpy(shared).long(),
             now=torch.tensor(rows.time),
-            seen=torch.from_numpy(rows.cut - self.histories.offsets[rows.user]),
+            seen=torch.from_numpy(seen),
+            host_seen=seen,
             noise=torch.tensor(rows.noise),
             labels=torch.from_numpy(labels),
             stage=rows.stage,

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,12 +18,11 @@ from recsys.ops import Array
 from recsys.ops.indexed import gather, pool
 from recsys.ops.search import Bias, top_k, window_positions
 
-AGE_EDGES = (2 ** torch.arange(1, AGE_BUCKETS) - 1) * SECOND  # [B - 1]
-
 
 @cache
 def age_edges(device: torch.device) -> Tensor:
-    return AGE_EDGES.to(device)
+    """[B - 1] the age at which each bucket but the first begins."""
+    return ((2 ** torch.arange(1, AGE_BUCKETS) - 1) * SECOND).to(device)
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,8 @@ class Context:
             jagged.values().split(jagged.length_per_key())[jagged.keys().index(key)]
             for jagged in (batch.slots, batch.times, batch.outcomes)
         )
-        history = History(self, slots, times, outcomes, batch.sizes.get(key), start, stop)
-        vars(history)["host_windows"] = batch.host_windows[key]
-        return history
+        sizes = batch.sizes.get(key)
+        return History(self, slots, times, outcomes, sizes, start, stop, batch.host_windows[key])
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -69,20 +68,24 @@ class History:
     sizes: Tensor | None  # [N] if the entries are clusters
     start: Tensor  # [R]
     stop: Tensor  # [R]
+    host_windows: Array  # [2, R] those two, for planning without waiting for a GPU
 
     @cached_property
     def lengths(self) -> Tensor:
         return self.stop - self.start
 
     @cached_property
-    def host_windows(self) -> Array:
-        """[2, R]. The batch brings them; only a history with other windows has to fetch them."""
-        return torch.stack([self.start, self.stop]).cpu().numpy()
-
-    @cached_property
     def longest(self) -> int:
         start, stop = self.host_windows
         return int((stop - start).max())
+
+    def starting_at(self, start: Array) -> "History":
+        windows = np.stack([start, self.host_windows[1]])
+        return replace(self, start=self.send(start), host_windows=windows)
+
+    def send(self, array: Array) -> Tensor:
+        """To the history's device, without waiting for it."""
+        return torch.from_numpy(array).to(self.start.device, non_blocking=True)
 
     def search(self, queries: Tensor, keys: Tensor, k: int, bias: Bias | None = None) -> Tensor:
         """[R, H, D], [U, D] -> [R, at most k] positions: see `top_k`."""

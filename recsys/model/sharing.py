@@ -1,7 +1,8 @@
 """What ignores the candidate is computed once: for equal windows, or for those that begin alike."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -25,7 +26,10 @@ def one_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
 
 def distinct_windows(history: History) -> tuple[Tensor, Tensor]:
     """A row [W] for each distinct window, and each row's window [R]."""
-    return one_of_each(history.start * (len(history.slots) + 1) + history.stop)
+    start, stop = history.host_windows
+    keys = start * (len(history.slots) + 1) + stop
+    _, rows, window = np.unique(keys, return_index=True, return_inverse=True)
+    return history.send(rows), history.send(window)
 
 
 class PrefixConfig(WindowConfig):
@@ -50,12 +54,13 @@ class Prefixes:
     @classmethod
     def of(cls, context: Context, source: Recent, block: int) -> "Prefixes":
         history = context.history(source)
-        skipped = (history.lengths - context.batch.seen) % max(1, min(block, source.length // 3))
-        history = replace(history, start=history.start + skipped)
-        order = history.lengths.argsort(descending=True)
-        first, group = one_of_each(history.start[order])
-        run, longest = torch.empty_like(group).scatter_(0, order, group), order[first]
-        width = max(1, int(history.lengths.max()))
+        start, stop = history.host_windows
+        skipped = (stop - start - context.batch.host_seen) % max(1, min(block, source.length // 3))
+        start = start + skipped
+        history, order = history.starting_at(start), np.argsort(start - stop, kind="stable")
+        starts, first = np.unique(start[order], return_index=True)
+        run, longest = history.send(starts.searchsorted(start)), history.send(order[first])
+        width = max(1, history.longest)
         positions = window_positions(history.start[longest], history.stop[longest], width)
         steps = window_positions(run * width, run * width + history.lengths, width)
         return cls(history, run, longest, positions, steps)

@@ -99,7 +99,7 @@ class DeepSession(Tower):
 
         # The sessions' events are laid end to end, without padding.
         ends = sizes.cumsum(0)
-        members = window_positions(ends - sizes, ends, max(1, int(sizes.max())))  # [S, T]
+        members = window_positions(ends - sizes, ends, config.events)  # [S, T]
         owner, t = (members >= 0).nonzero().unbind(1)  # [M]
         events = history.embed(first[owner] + t) + self.encoding(k[owner], t)
         encoded = self.extractor(events, members[owner])
