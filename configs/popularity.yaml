@@ -3,3 +3,4 @@ extends: sasrec
 model:
   towers: {short: null, everyone: {type: popularity}}
   widths: {item: 4}
+  head: {similarity: dot}

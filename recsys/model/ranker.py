@@ -14,7 +14,7 @@ from recsys.data.store import Schema
 from recsys.errors import UserError, suggest
 from recsys.model.context import Context
 from recsys.model.head import ClickHead
-from recsys.model.next_item import NextItemHead, item2vec_query, mean_of, softmax_losses
+from recsys.model.next_item import NextItemHead, Similarity, item2vec, mean_of
 from recsys.model.tower import Fusion, Interest, Shapes, Tower, build
 from recsys.ops.indexed import gather
 
@@ -76,6 +76,7 @@ class Ranker(nn.Module):
             "pretrain": max((tower.pretrain_epochs for tower in towers.values()), default=0),
         }
         self.stages = {name: epochs for name, epochs in stages.items() if epochs}
+        self._similarity = Similarity(config.model.head)
         self._item2vec_window = shapes.recent(config.train.item2vec_window)
 
         sources = [source for part in parts.values() for source in part.sources]
@@ -108,16 +109,18 @@ class Ranker(nn.Module):
 
     def item_keys(self, vectors: Tensor) -> Tensor:
         """[n, D] -> [n, D]. A next-item model scores those items as `query @ keys.T`."""
-        return self.head.keys(vectors) if isinstance(self.head, NextItemHead) else vectors
+        return self._similarity.keys(vectors)
 
     def _warm_up(self, context: Context, stage: str) -> Output:
         """Whatever the head, the earlier stages predict the next item, with part of the model."""
         if stage == "item2vec":
-            query = item2vec_query(context, self._item2vec_window)
+            interest = item2vec(context, self._item2vec_window)
         else:
-            query = mean_of([tower(context) for tower in self.towers if tower.pretrain_epochs])
-        logits = (query * context.candidate).sum(1, keepdim=True)
-        return Output(logits, {stage: softmax_losses(context, query)}, {}, context.seconds)
+            interest = mean_of([tower(context) for tower in self.towers if tower.pretrain_epochs])
+        query = self._similarity.query(interest)
+        scores = self._similarity.scores(context, query)
+        losses = {stage: self._similarity.losses(context, query, scores)}
+        return Output(scores, losses, {}, context.seconds)
 
     def context(self, batch: Batch, embedded: Embedded) -> Context:
         items, ages = embedded["item"], embedded["time"]

@@ -21,7 +21,7 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor, own: Tensor, column: Tensor) -> Tensor:
         scores = queries @ keys.T  # in bfloat16 under autocast
-        scores.scatter_(1, column.view(len(column), -1), -torch.inf)
+        scores.scatter_(1, column[:, None], -torch.inf)
         scores[:, -1] = own
         weights = scores.softmax(1)
         likelihood = weights[:, -1].to(own.dtype)

@@ -84,7 +84,7 @@ class SelfAttention(CausalTower):
         return out.transpose(1, 2).flatten(2)
 
     def _weigh(self, qkv: Tensor, times: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """α_ij = softmax_{j ≤ i}(q_i·(k_j + r^k_ij) / √d + b_{i-j}) [S, H, T, T]; each v; each r."""
+        """α_ij = softmax_{j ≤ i}(q_i·(k_j + r^k_ij) / √d + b_{i-j}) [S, H, T, T]; v; r."""
         queries, keys, values = qkv.unflatten(2, (3, self.config.heads, -1)).permute(2, 0, 3, 1, 4)
         scores, intervals = queries @ keys.mT, None
         if self.config.intervals:
@@ -94,7 +94,11 @@ class SelfAttention(CausalTower):
         place = torch.arange(scores.shape[2], device=scores.device)
         back = place[:, None] - place
         bias = self.recency[:, back.clamp(min=0)].masked_fill(back < 0, -torch.inf)
-        return bias.to(scores.dtype).add(scores, alpha=keys.shape[3] ** -0.5).softmax(3), values, intervals
+        return (
+            bias.to(scores.dtype).add(scores, alpha=keys.shape[3] ** -0.5).softmax(3),
+            values,
+            intervals,
+        )
 
     def _show(self, longest: int, qkv: Tensor, times: Tensor) -> Tensor:
         weights = self._weigh(qkv, times)[0].transpose(1, 2)
