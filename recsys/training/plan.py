@@ -16,6 +16,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.store import Array
 from recsys.errors import UserError
 from recsys.model.ranker import Ranker
+from recsys.ops.noise import keyed, uniform
 from recsys.training.engine import Engine
 from recsys.training.placement import GB, Cluster, Placed, place, shortage, table_bytes
 from recsys.training.tasks import task_for
@@ -100,6 +101,8 @@ def _batches(config: Config, dataset: Dataset, model: Ranker, ranks: int) -> lis
     engine = SimpleNamespace(config=config, dataset=dataset, model=model)  # all that `rows` needs
     task = task_for(cast(Engine, engine), dataset.rows("train"))
     batcher = Batcher(model.inputs, dataset.histories, dataset.catalog)
+    # How many clusters a history has depends little on the vectors, so random ones will do.
+    batcher.adopt(batcher.learn(lambda ids: uniform(keyed(ids), 0, 16)))
     steps = range(min(_SAMPLES, max(task.steps_per_epoch - 1, 1)))  # an epoch's last is short
     return [batcher(task.rows(task.warmup_steps + step)) for step in steps]
 
