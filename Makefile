@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 TORCH := $(if $(GPU),'torch==2.14.*',torch==2.13.0)
 TORCHREC := $(if $(GPU),'torchrec==1.9.*' 'fbgemm-gpu==1.9.*','torchrec==1.8.*' ./scripts/cpu-fbgemm)
 
-.PHONY: install demo test lint format peer benchmark
+.PHONY: install demo test lint format peer benchmark test-gpu benchmark-gpu
 
 install: $(VENV)/.installed
 
@@ -52,3 +52,10 @@ $(PEER_VENV)/.installed:
 
 benchmark: install peer
 	$(BIN)/python benchmarks/train.py --peer $(PEER_VENV)/bin/python
+
+# Without a GPU, these two run the GPU's code on the CPU.
+test-gpu: install
+	$(BIN)/pytest tests/gpu
+
+benchmark-gpu: install peer
+	$(BIN)/python benchmarks/gpu.py --peer $(PEER_VENV)/bin/python

@@ -104,13 +104,16 @@ def best_size(rate: Callable[[int], float], start: int, limit: int) -> tuple[int
 
 
 class Peer:
-    def __init__(self, name: str, log: Path, folder: Path, history: int, seconds: float) -> None:
+    def __init__(
+        self, name: str, log: Path, folder: Path, history: int, seconds: float, gpu: int
+    ) -> None:
         self.folder, self.history, self.seconds = folder, history, seconds
         self.features = convert(log, folder)
         torch.manual_seed(0)
         torch.set_num_threads(CORES)
         model = getattr(import_module("model_zoo.LongCTR"), name)
-        self.model = model(self.features, model_root=str(folder), **SETTINGS)
+        self.model = model(self.features, model_root=str(folder), gpu=gpu, **SETTINGS)
+        assert self.model.device.type == ("cpu" if gpu < 0 else "cuda"), "it found no GPU"
         # `fit` would set these two.
         self.model._batch_index, self.model._max_gradient_norm = 0, 10.0
 
@@ -139,14 +142,18 @@ class Peer:
                 self.model.train_step(batch).item()
                 return len(mask)
 
-            return self.rate(step)
+            try:
+                return self.rate(step)
+            except torch.OutOfMemoryError:
+                return 0.0
 
         self.model.train()
         # The search starts near the best number of events a batch, which is far lower for DIEN.
         events = 25_000 if self.model.model_id == "DIEN" else 400_000
         start = 2 ** max(0, round(np.log2(events / self.history)))
-        size, rates = best_size(lambda size: trial(size, 1, CORES), start, 16_384)
-        trials = {(size, 1, CORES): rate for size, rate in rates.items()}
+        workers = 1 if self.model.device.type == "cpu" else max(1, CORES - 1)  # to keep a GPU fed
+        size, rates = best_size(lambda size: trial(size, workers, CORES), start, 16_384)
+        trials = {(size, workers, CORES): rate for size, rate in rates.items()}
         for setting in {(size, 0, CORES), (size, 1, max(1, CORES - 1))} - set(trials):
             trials[setting] = trial(*setting)
         results = [
@@ -196,9 +203,13 @@ def main() -> None:
     parser.add_argument("log", type=Path)
     parser.add_argument("--history", type=int, required=True, help="events behind each row")
     parser.add_argument("--seconds", type=float, default=2.5, help="the least time of a trial")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="of training")
     args = parser.parse_args()
+    if args.task == "score" and args.device != "cpu":
+        parser.error("scoring is timed on the CPU only")
+    gpu = -1 if args.device == "cpu" else 0
     with tempfile.TemporaryDirectory() as folder:
-        peer = Peer(args.model, args.log, Path(folder), args.history, args.seconds)
+        peer = Peer(args.model, args.log, Path(folder), args.history, args.seconds, gpu)
         result = peer.train() if args.task == "train" else peer.score()
     about = {"fuxictr": metadata.version("fuxictr"), "model": args.model, "history": args.history}
     print(json.dumps({**about, "cores": CORES, **result}))

@@ -145,7 +145,7 @@ class Batcher:
         lengths = [span.lengths for span in spans.values()]
         labels = np.zeros((len(rows), len(self.inputs.labels)), np.float32)
         for i, name in enumerate(self.inputs.labels):
-            labels[:, i] = np.float32([np.nan, 0, 1])[rows.codes.get(name, 0)]
+            labels[:, i] = np.array([np.nan, 0, 1])[rows.codes.get(name, 0)]
         windows = {key: np.stack([span.start, span.stop]) for key, span in spans.items()}
         seen = rows.cut - self.histories.offsets[rows.user]
         return Batch(

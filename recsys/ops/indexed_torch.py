@@ -1,4 +1,4 @@
-"""The kernels of `indexed` in torch, for a GPU. Gathered rows live only a bounded part at a time."""
+"""The kernels of `indexed` in torch, for a GPU. Rows are gathered a bounded part at a time."""
 
 from collections.abc import Iterator
 

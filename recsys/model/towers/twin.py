@@ -33,8 +33,8 @@ class Twin(Tower):
         self.w_h = near_identity(heads, item, item)
         self.w_q = near_identity(heads, item, item)
         with torch.no_grad():  # start where 1 / √d_k leaves the plain inner product
-            self.w_h *= item**0.25
-            self.w_q *= item**0.25
+            self.w_h.mul_(item**0.25)
+            self.w_q.mul_(item**0.25)
         self.w_c = nn.Parameter(torch.randn(2, shapes.time, heads) / shapes.time**0.5)
         self.beta = nn.Parameter(torch.ones(2, 1, heads))
         self.w_v = near_identity(heads, event, event)
