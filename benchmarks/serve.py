@@ -16,11 +16,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPException
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,6 +30,7 @@ import numpy as np
 import polars as pl
 
 import recsys
+from recsys.data.sampler import rows_at
 
 SHORT, LONG, ITEMS, CANDIDATES = 10_000, 1_000_000, 1_000_000, 500
 BUNDLES = {
@@ -183,20 +185,20 @@ def soak(args: argparse.Namespace) -> None:
 
 
 def recall(args: argparse.Namespace) -> None:
-    scorer, found = recsys.Scorer(args.path), {10: [], 100: []}
+    scorer, found = recsys.Scorer(args.path), defaultdict(list)
     dataset, rng = scorer.bundle.dataset, np.random.default_rng(0)
     catalogue = dataset.codec.items.decode(np.arange(1, dataset.schema.items))
-    rows = dataset.describe(rng.choice(dataset.rows("valid"), args.requests, replace=False))
-    for asked in rows.drop("item_id").iter_rows(named=True):
-        parts = (catalogue[i : i + 10_000] for i in range(0, len(catalogue), 10_000))
-        scores = np.sort(
-            [s for p in parts for s in scorer.score(asked | {"candidates": p})["scores"]]
-        )
-        for k, shares in found.items():
-            shares.append(
-                np.mean(scorer.recommend(asked | {"k": k})["scores"] >= scores[-k] - 1e-6)
-            )
-    recalls = {f"recall@{k}": round(float(np.mean(shares)), 3) for k, shares in found.items()}
+    positions = rng.choice(dataset.rows("valid"), args.requests, replace=False)
+    rows, stored = rows_at(dataset, positions), dataset.histories
+    for i, asked in enumerate(dataset.describe(positions).drop("item_id").iter_rows(named=True)):
+        parts = (catalogue[at : at + 10_000] for at in range(0, len(catalogue), 10_000))
+        scores = np.concatenate([scorer.score(asked | {"candidates": p})["scores"] for p in parts])
+        seen = stored.item[stored.offsets[rows.user[i]] : rows.cut[i]]
+        for k, unseen in product((10, 100), (False, True)):
+            kth = np.sort(np.delete(scores, seen - 1) if unseen else scores)[-k]
+            given = scorer.recommend(asked | {"k": k, "exclude_seen": unseen})["scores"]
+            found[f"recall@{k}" + " unseen" * unseen].append(np.mean(given >= kth - 1e-6))
+    recalls = {name: round(float(np.mean(shares)), 3) for name, shares in found.items()}
     print(json.dumps({"items": len(catalogue), "requests": args.requests, **recalls}))
 
 

@@ -87,3 +87,18 @@ def test_rows_of_a_table_see_posted_events(trained, shop):
     rows = pl.concat([rows, shop.before.sample(30, seed=0, shuffle=True)]).drop("duration")
     wanted = [scorer.score(request_for(row))["scores"][0] for row in rows.iter_rows(named=True)]
     close(recsys.score(scorer, rows)["score"], wanted)
+
+
+@pytest.mark.parametrize(
+    "options", [{"hash_items": 64, "hash_users": 8}, {"min_count": 3}, {"ignore": "label"}]
+)
+def test_hashed_ids_rare_ids_and_a_log_without_labels(options, shop, tmp_path):
+    items = shop.root / "log" / "items.parquet"
+    recsys.prepare(shop.before, tmp_path / "data", items=items, **shop.cuts, **options)
+    recsys.train("sim-hard", tmp_path / "data", tmp_path / "run", ["train.max_steps=1"])
+    recsys.export(tmp_path / "run", tmp_path / "bundle")
+    held_out, scorer = predictions(tmp_path / "run", tmp_path), recsys.Scorer(tmp_path / "bundle")
+    close(recsys.score(scorer, held_out)["score"], held_out["score"])
+    asked = {"user_id": "long", "timestamp": shop.now}
+    best = scorer.recommend(asked)
+    close(scorer.score(asked | {"candidates": best["items"]})["scores"], best["scores"])

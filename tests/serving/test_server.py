@@ -251,7 +251,8 @@ def test_odd_values_are_refused_or_leave_a_log_that_appends(bundle, serving, ask
     with serving(bundle) as client:
         assert post(client, "score", asked) == before
     data = shutil.copytree(shop.data, tmp_path / "data")
-    new = recsys.prepare(tmp_path / "events", data, append=True, allow="stray-times", **shop.cuts)
+    allow = "stray-times,unreadable"  # the two events dated around 1970; all others must be there
+    new = recsys.prepare(tmp_path / "events", data, append=True, allow=allow, **shop.cuts)
     timely = [event for event in logged(tmp_path / "events") if event["timestamp"] > 2]
     assert new.meta.events == len(shop.before) + len(timely)
 
