@@ -161,6 +161,7 @@ def _implications(found: Inspection, data: Dataset) -> Iterator[str]:
         yield f"{test.cold_items:.0%} of test rows are of new items, known by their metadata alone."
     if test.users < 200:
         yield f"The test split has only {test.users} users, so its metrics are uncertain."
-    for name, part in found.splits.items():
-        if part.positives.get("label") in (0, 1):
-            yield f"Every {name} row has the same label: check the label, or its rule."
+    for label in data.schema.labels:
+        for name, part in found.splits.items():
+            if part.positives[label] in (0, 1):
+                yield f"Every {name} row has the same {label}: check the label, or its rule."

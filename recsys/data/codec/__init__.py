@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from recsys.data.codec.features import Encoder, encode, unreadable
-from recsys.data.codec.rules import KNOWN_AT, ROLES, Rules
+from recsys.data.codec.rules import KNOWN_AT, Rules
 from recsys.data.codec.times import GAP_YEARS, YEAR
+from recsys.data.codec.values import ROLES
 from recsys.data.codec.vocabulary import Vocabulary
 from recsys.data.order import in_order
 from recsys.data.store import Array, Histories

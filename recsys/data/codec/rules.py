@@ -18,7 +18,6 @@ from recsys.errors import UserError
 REQUIRED = ("user_id", "item_id", "timestamp")
 ITEM_ROLES = ("category", "author_id")
 AMOUNTS = ("play_time", "duration")
-ROLES = (*REQUIRED, "label", "action", *AMOUNTS, "event_id", "outcome_time", *ITEM_ROLES)
 KNOWN_AT = "@known_at"  # the column of `Histories.time`; no header can be given this name
 
 _NUMBER = "write a number with no unit or thousands marks; if 1,5 is a half, pass --decimal-comma"
@@ -63,9 +62,13 @@ class Label(BaseModel, frozen=True):
         if self.test in _COMPARISONS:
             compare = _COMPARISONS[self.test][0]
             return pl.Series(compare(values.as_numbers(cells), float(self.operand)))
-        wanted = values.as_texts(pl.Series(self.operand.lower().split(","))).str.strip_chars("'\"")
-        found = values.as_texts(cells).str.to_lowercase().is_in(wanted.to_list())
+        wanted = pl.Series(self.operand.split(",")).str.strip_chars(" '\"")
+        found = _comparable(cells).is_in(_comparable(wanted).to_list())
         return found if self.test == "=" else ~found
+
+
+def _comparable(cells: pl.Series) -> pl.Series:
+    return values.as_texts(cells).str.to_lowercase().replace({"true": "1", "false": "0"})
 
 
 @dataclass(frozen=True)

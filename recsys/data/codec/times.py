@@ -99,8 +99,9 @@ class Clock(BaseModel, frozen=True):
         return _SCALES[[low] if low == high else np.searchsorted(_BOUNDS, values, side="right")]
 
     def _dates(self, text: pl.Series) -> pl.Series:
-        text = text.str.replace(r"^(\d{1,2})\.(\d{1,2})\.(\d{4})", "${3}-${2}-${1}")  # day first
-        if self.date_order:
+        if not self.date_order:  # with dots, the day comes first
+            text = text.str.replace(r"^(\d{1,2})\.(\d{1,2})\.(\d{4})", "${3}-${2}-${1}")
+        else:
             order = "${3}-${2}-${1}" if self.date_order == "dmy" else "${3}-${1}-${2}"
             text = text.str.replace(_NUMERIC_DATE, order + "\0")
             text = text.str.replace(r"^([0-6]\d-.*\x00)", "20${1}")

@@ -4,6 +4,11 @@ import re
 
 import polars as pl
 
+ROLES = (
+    *("user_id", "item_id", "timestamp", "label", "action", "play_time", "duration"),
+    *("event_id", "outcome_time", "category", "author_id"),
+)
+_SPELLINGS = {role.replace("_", ""): role for role in ROLES}
 LIST_JOINER = "\x1f"  # between the members of a list that is held as one text
 
 # "NA" and "None" are absent numbers, but as texts they may be Namibia and a real choice.
@@ -16,8 +21,9 @@ _FLAGS = {
 
 
 def column_name(header: str) -> str:
-    """`User ID` and ` user-id` are both `user_id`."""
-    return re.sub(r"\W+", "_", header.lower()).strip("_")
+    """`User ID` and ` user-id` are both `user_id`; as it is a role, so is `userId`."""
+    name = re.sub(r"\W+", "_", header.lower()).strip("_")
+    return _SPELLINGS.get(name.replace("_", ""), name)
 
 
 def as_ids(cells: pl.Series) -> pl.Series:

@@ -99,22 +99,31 @@ def _add_version(
 
 def _complete(given: Options, held: Dataset | None) -> Options:
     """With what an append inherits, and what the format declares."""
-    stated = given.model_dump(exclude_unset=True)
-    if held:
-        if held.leave_one_out or given.leave_one_out:
-            raise UserError("--append needs a dataset that is split by time, not --leave-one-out")
-        earlier = Options.of(held.meta.settings)
-        for name in FIXED & stated.keys():
-            if getattr(given, name) != getattr(earlier, name):
-                raise UserError(f"{flag(name)} cannot change in an append: prepare a new dataset")
-        stated = earlier.model_dump(include=INHERITED | FIXED) | stated
-        stated["columns"] = earlier.columns | given.columns
-    options = Options.of(stated)
-    layout = format_named(options.format)
+    if held is None:
+        return _with_format(given)
+    if held.leave_one_out or given.leave_one_out:
+        raise UserError("--append needs a dataset that is split by time, not --leave-one-out")
+    earlier = Options.of(held.meta.settings)
+    stated = earlier.model_dump(include=INHERITED | FIXED) | given.model_dump(exclude_unset=True)
+    stated["columns"], stated["lists"] = (
+        earlier.columns | given.columns,
+        earlier.lists | given.lists,
+    )
+    stated["ignore"] = tuple(dict.fromkeys((*earlier.ignore, *given.ignore)))
+    options = _with_format(Options.of(stated))
+    for name in FIXED & given.model_fields_set:
+        if getattr(options, name) != getattr(earlier, name):
+            raise UserError(f"{flag(name)} cannot change in an append: prepare a new dataset")
+    return options
+
+
+def _with_format(options: Options) -> Options:
+    layout, role_of = format_named(options.format), options.role_of
+    categorical = (*map(role_of, options.categorical), *layout.categorical)
     declared = {
         "labels": options.labels or (() if options.leave_one_out else layout.labels),
-        "categorical": tuple(dict.fromkeys((*options.categorical, *layout.categorical))),
-        "lists": {**layout.lists, **options.lists},
+        "categorical": tuple(dict.fromkeys(categorical)),
+        "lists": {**layout.lists, **{role_of(name): by for name, by in options.lists.items()}},
         "allow": (*options.allow, *layout.allow),
     }
     return options.model_copy(update=declared)

@@ -69,7 +69,7 @@ class Features:
             self.encoders[name] = fitting.fit(cells.filter(trained[owner]), names, members)
         encoder = self.encoders[name]
         if isinstance(encoder, Buckets):
-            fitting.note_unreadable(encoder, table, name, reader)
+            fitting.note_lost(encoder, table, name, reader)
             codes = encode(encoder, cells)
         else:
             builder = VocabularyBuilder(encoder)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -124,14 +125,27 @@ class Delimited:
         columns = (fields.list.get(i).alias(str(i)) for i in range(len(self.names)))
         return lines.filter(whole).select(*columns, LINE)
 
+    @cached_property
+    def _bad_quote(self) -> int | None:
+        """The line of the first row with faulty quotes. Arrow has no strict mode."""
+        with text_lines(self.source) as file:
+            rows = csv.reader(islice(file, self.skip, None), delimiter=self.separator, strict=True)
+            whole = 0
+            try:
+                for _ in rows:
+                    whole = rows.line_num
+            except csv.Error:
+                return self.skip + whole + 1
+        return None
+
     def _tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
         cells = pl.exclude(LINE)
-        # A quote that is never closed takes the rows after it into one cell.
+        # A quote that is never closed takes the rows after it into one cell. Prose can look so too.
         field = f"[^{re.escape(self.separator)}\n]*"
         row = f"\n{field}(?:{re.escape(self.separator)}{field}){{{len(self.names) - 1}}}(?:\n|$)"
         broken = frame.filter(pl.any_horizontal(cells.str.contains("\n", literal=True)))
-        if len(broken := broken.filter(pl.any_horizontal(cells.str.contains(row)))):
-            raise UserError(f"{self.source.place(broken[LINE][0])}: a quote is not closed")
+        if len(broken.filter(pl.any_horizontal(cells.str.contains(row)))) and self._bad_quote:
+            raise UserError(f"{self.source.place(self._bad_quote)}: a quote is not closed")
         # Spaces after a separator are padding, and hide a field's quotes from the parser.
         padded = cells.str.replace(r'^ +"([^"]*)" *$', "${1}").str.strip_chars().replace("", None)
         return frame.with_columns(padded).filter(pl.any_horizontal(cells.is_not_null()))

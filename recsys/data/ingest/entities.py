@@ -108,10 +108,13 @@ class Entities:
         size, earlier = len(counts[1]), held.catalog.vectors if held else None
         if (table := self.tables["vector"]) is not None:
             self.vectors = read_vectors(table, self.reader, size, earlier)
-            have = f"{np.count_nonzero(self.vectors.any(axis=1)):,} of {size - 1:,} items"
-            self.reader.report.columns["item vectors"] = f"{self.vectors.shape[1]} wide, for {have}"
+            what = "vectors of items that are in neither the log nor the items file, left out"
+            self.reader.note(what, table.filter(pl.col(OWNER) == 0))
         elif earlier is not None:
             self.vectors = np.pad(earlier, ((0, size - len(earlier)), (0, 0)))
+        if self.vectors is not None:
+            have = f"{np.count_nonzero(self.vectors.any(axis=1)):,} of {size - 1:,} items"
+            self.reader.report.columns["item vectors"] = f"{self.vectors.shape[1]} wide, for {have}"
         return built[0], built[1]
 
     def id_types(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ import polars as pl
 
 from recsys.data.codec import values
 from recsys.data.codec.features import Encoder
-from recsys.data.codec.rules import AMOUNTS, ROLES, Rules
+from recsys.data.codec.rules import AMOUNTS, Rules
 from recsys.data.codec.vocabulary import Vocabulary, VocabularyBuilder
 from recsys.data.dataset import Dataset
 from recsys.data.ingest import fitting
@@ -76,7 +76,7 @@ class EventFeatures:
 
 
 def _feature_columns(survey: Survey, rules: Rules) -> list[str]:
-    others = {*ROLES, *(label.name for label in rules.labels)} - {"action", *AMOUNTS}
+    others = {*values.ROLES, *(label.name for label in rules.labels)} - {"action", *AMOUNTS}
     others |= {label.column for label in rules.labels if not label.test}
     return sorted(name for name in survey.spill.schema if name[0] != "@" and name not in others)
 

@@ -11,7 +11,9 @@ from recsys.data.codec.vocabulary import Vocabulary
 from recsys.data.ingest.reading import ROW, Reader
 from recsys.errors import UserError
 
+_FEW = 16  # distinct values, too few to judge a column by
 _MOSTLY_DISTINCT = 0.8
+_FEW_NON_NUMBERS = 0.1  # of a numeric column's distinct values, such as "unknown"
 
 
 class UselessError(Exception):
@@ -31,7 +33,7 @@ def fit(cells: pl.Series, categorical: Collection[str], members: pl.Series | Non
     if not name.endswith("_id") and _is_numeric(given):
         return Buckets.fit(values.as_numbers(given).drop_nulls().to_numpy())
     texts = values.as_texts(given if members is None else members).drop_nulls()
-    if texts.n_unique() > max(16, _MOSTLY_DISTINCT * len(texts)):
+    if texts.n_unique() > max(_FEW, _MOSTLY_DISTINCT * len(texts)):
         raise UselessError(f"nearly every value is different (--categorical {name} keeps it)")
     return Vocabulary.empty()
 
@@ -50,7 +52,7 @@ def _is_numeric(given: pl.Series) -> bool:
             f"--decimal-comma; if lists, --list {given.name}=, and if names, --categorical "
             f"{given.name}. If the comma only groups digits, save the file without it"
         )
-    return len(others) < 0.1 * len(distinct)
+    return len(others) < _FEW_NON_NUMBERS * len(distinct)
 
 
 def refuse_unsplit_lists(cells: pl.Series) -> None:
@@ -68,12 +70,24 @@ def refuse_unsplit_lists(cells: pl.Series) -> None:
             )
 
 
-def note_unreadable(encoder: Encoder, table: pl.DataFrame, name: str, reader: Reader) -> None:
-    if len(rows := table.filter(unreadable(encoder, table[name]))):
+def note_lost(encoder: Encoder, table: pl.DataFrame, name: str, reader: Reader) -> None:
+    """Report the values that get no code. Refuse a column that has stopped being numbers."""
+    if not isinstance(encoder, Buckets):
+        return
+    cells = table[name]
+    if len(rows := table.filter(unreadable(encoder, cells))):
         example = f"{reader.place(rows[ROW][0])}: {rows[name][0]!r}"
-        reader.report.note(
-            f"values of {name} that are not numbers, taken as missing", len(rows), example
-        )
+        if rows[name].n_unique() > max(_FEW, _FEW_NON_NUMBERS * cells.n_unique()):
+            raise UserError(
+                f"{example}: {name} was numbers in the training period, but many later values are "
+                f"not. Mend that, or pass --ignore {name}"
+            )
+        what = f"values of {name} that are not numbers, taken as missing"
+        reader.report.note(what, len(rows), example)
+    if encoder.exact:
+        new = ~values.as_numbers(cells).is_in(encoder.edges.tolist())
+        what = f"values of {name} that the training period lacks, taken as missing"
+        reader.note(what, table.select(ROW).filter(new))
 
 
 def describe(encoder: Encoder) -> str:

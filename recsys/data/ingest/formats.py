@@ -50,7 +50,7 @@ def _dat(kind: Kind, pattern: str, *header: str) -> Table:
 FORMATS = {
     "movielens": Format(
         (
-            Table("events", "ratings.csv*", {"user_id": "userid", "item_id": "movieid"}),
+            Table("events", "ratings.csv*", {"item_id": "movieid"}),
             Table("items", "movies.csv*", {"item_id": "movieid", "category": "genres"}),
             _dat("events", "ratings*.dat*", "user_id", "item_id", "rating", "timestamp"),
             _dat("items", "movies*.dat*", "item_id", "title", "category"),
@@ -98,7 +98,7 @@ FORMATS = {
             Table(
                 "events",
                 "raw_sample*",
-                {"user_id": "user", "item_id": "adgroup_id", "timestamp": "time_stamp"},
+                {"user_id": "user", "item_id": "adgroup_id"},
                 keep=("clk", "pid"),
             ),
             Table(  # it names no item, so a category and a brand together stand for one
@@ -106,7 +106,6 @@ FORMATS = {
                 "behavior_log*",
                 {
                     "user_id": "user",
-                    "timestamp": "time_stamp",
                     "action": "btag",
                     "category": "cate",
                     "author_id": "brand",
@@ -118,7 +117,7 @@ FORMATS = {
                 "ad_feature*",
                 {"item_id": "adgroup_id", "category": "cate_id", "author_id": "brand"},
             ),
-            Table("users", "user_profile*", {"user_id": "userid"}),
+            Table("users", "user_profile*"),
         ),
         labels=("clk",),
         categorical=("customer", "cms_segid"),

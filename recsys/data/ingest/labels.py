@@ -1,7 +1,8 @@
 """Which labels a log has."""
 
-from recsys.data.codec.rules import ROLES, Label, Rules
+from recsys.data.codec.rules import Label, Rules
 from recsys.data.codec.times import Clock
+from recsys.data.codec.values import ROLES
 from recsys.data.dataset import Dataset
 from recsys.data.ingest.options import Options
 from recsys.errors import UserError, suggest
@@ -11,8 +12,13 @@ def rules_for(options: Options, held: Dataset | None, columns: list[str]) -> Rul
     """A `label` column is the main label, and rules add further ones; without it, the first is."""
     if held:
         return Rules(clock=options.clock(held.meta.rules.clock), labels=held.meta.rules.labels)
-    labels = [Label.parse(rule) for rule in options.labels]
-    labels.sort(key=lambda label: label.name != "label")
+    labels = [
+        label
+        if label.column in columns
+        else label.model_copy(update={"column": options.role_of(label.column)})
+        for label in map(Label.parse, options.labels)
+    ]
+    labels.sort(key=lambda label: (label.name != "label", label.column != "label"))
     if "label" in columns and all(label.column != "label" for label in labels):
         labels.insert(0, Label(name="label", column="label"))
     labels[:1] = [label.model_copy(update={"name": "label"}) for label in labels[:1]]

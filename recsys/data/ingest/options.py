@@ -1,20 +1,20 @@
 """What a user can tell `prepare`."""
 
 import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, PositiveInt, ValidationError, field_validator
 
-from recsys.data.codec.rules import ROLES
 from recsys.data.codec.times import Clock, Unit
-from recsys.data.codec.values import column_name
+from recsys.data.codec.values import ROLES, column_name
+from recsys.data.ingest.formats import format_named
 from recsys.data.ingest.report import DIRT
 from recsys.errors import UserError, suggest
 
 # An append reads its files as the dataset's first ones were read, unless it is told otherwise.
-INHERITED = {"format", "columns", "ignore", "lists", "keep_duplicates"}
+INHERITED = {"format", "columns", "ignore", "lists", "decimal_comma", "keep_duplicates"}
 # These shape the codes, so they hold for every version.
 FIXED = {"labels", "categorical", "min_count", "hash_items", "hash_users"}
 _KEYS = ("items.item_id", "users.user_id")  # for a file that names its key in its own way
@@ -55,7 +55,7 @@ class Options(BaseModel, extra="forbid", frozen=True):
         if unknown := given.keys() - cls.model_fields.keys():
             name = min(unknown)
             raise UserError(f"prepare has no option {name!r}; {suggest(name, cls.model_fields)}")
-        stated = {k: v for k, v in given.items() if v is not False and v not in (None, (), [], {})}
+        stated = {name: value for name, value in given.items() if _is_stated(value)}
         try:
             return cls(**stated)
         except ValidationError as error:
@@ -72,6 +72,11 @@ class Options(BaseModel, extra="forbid", frozen=True):
         }
         return earlier.model_copy(update={key: value for key, value in given.items() if value})
 
+    def role_of(self, name: str) -> str:
+        """Other options may call a column as its file does, though it is read as a role."""
+        mappings = (self.columns, *(table.columns for table in format_named(self.format).tables))
+        return next((role for roles in mappings for role in roles if roles[role] == name), name)
+
     @field_validator("valid_from", "test_from", mode="before")
     @classmethod
     def _as_text(cls, value: object) -> str:
@@ -84,6 +89,9 @@ class Options(BaseModel, extra="forbid", frozen=True):
         columns = {role.strip().lower(): column_name(name) for role, name in pairs.items()}
         for role in columns.keys() - {*ROLES, *_KEYS}:
             raise ValueError(f"{role!r} is not a role; {suggest(role, [*ROLES, *_KEYS])}")
+        named = [name for role, name in columns.items() if role in ROLES]
+        if len(set(named)) < len(named):
+            raise ValueError(f"{max(named, key=named.count)!r} can have only one role")
         return columns
 
     @field_validator("lists", mode="before")
@@ -99,8 +107,9 @@ class Options(BaseModel, extra="forbid", frozen=True):
 
     @field_validator("ignore", "categorical", "header", "allow", mode="before")
     @classmethod
-    def _names(cls, names: Sequence[str] | str) -> list[str]:
-        joined = names if isinstance(names, str) else ",".join(names)
+    def _names(cls, names: Any) -> list[str]:
+        is_one = isinstance(names, str) or not isinstance(names, Iterable)
+        joined = ",".join(map(str, [names] if is_one else names))
         return [column_name(name) for name in joined.split(",")]
 
     @field_validator("allow")
@@ -136,9 +145,15 @@ class Options(BaseModel, extra="forbid", frozen=True):
             raise ValueError("not a known time zone; write it like Europe/Berlin") from None
 
 
+def _is_stated(value: object) -> bool:
+    if isinstance(value, Sized) and not isinstance(value, str):
+        return len(value) > 0
+    return value is not None and value is not False
+
+
 def _mapping(pairs: Mapping[str, str] | Sequence[str] | str, form: str) -> Mapping[str, str]:
     if isinstance(pairs, Mapping):
-        return pairs
+        return {str(key): str(value) for key, value in pairs.items()}  # pandas numbers columns
     parts = [pair.partition("=") for pair in ([pairs] if isinstance(pairs, str) else pairs)]
     if not all(key and value for key, _, value in parts):
         raise ValueError(f"write {form}")

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count, islice
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from recsys.data.codec.rules import REQUIRED, ROLES, Label
-from recsys.data.codec.values import column_name
+from recsys.data.codec.rules import REQUIRED, Label
+from recsys.data.codec.values import ROLES, column_name
 from recsys.data.ingest.delimited import LINE, Delimited, text_lines
 from recsys.data.ingest.formats import format_named
 from recsys.data.ingest.options import Options, flag
@@ -32,6 +31,7 @@ class Reader:
         self.options, self.report = options, report
         self.sources: list[Source] = []
         self.headers: set[str] = set()  # every column name met, before and after mapping
+        self.unread: set[str] = set()  # ignored, no part of the format, or displaced by --column
         self.origins: dict[str, str] = {}  # role -> another name that the files had for it
 
     def place(self, row: int) -> str:
@@ -97,7 +97,7 @@ class Reader:
             for frame in self._frames(source, report):
                 report.rows_read += len(frame)
                 frame = frame.with_columns(row, **source.table.derive).drop(LINE)
-                yield _with_decimal_points(frame) if self.options.decimal_comma else frame
+                yield _with_decimal_points(frame, self.options)
 
     def _frames(
         self, source: Source, report: Report, names_only: bool = False
@@ -112,15 +112,13 @@ class Reader:
                 yield pl.DataFrame(schema=[LINE, *chosen])
                 return
             for frame in file.batches(report, patient="malformed" in self.options.allow):
-                yield frame.select(LINE, **{name: str(i) for name, i in chosen.items()})
+                yield frame.select(LINE, *(pl.nth(i).alias(name) for name, i in chosen.items()))
         elif source.suffix in JSON:
             yield from self._json_frames(source, report)
         else:
-            lazy = source.data
-            if isinstance(lazy, Path):
-                lazy = pl.scan_parquet(lazy, glob=False)
+            lazy = source.scan()
             chosen = self._choose(source, lazy.collect_schema().names())
-            lazy = lazy.select(**{name: pl.nth(i) for name, i in chosen.items()})
+            lazy = lazy.select(pl.nth(i).alias(name) for name, i in chosen.items())
             lazy = _with_plain_types(lazy, source).with_row_index(LINE, 1)
             yield from (
                 [lazy.clear().collect()] if names_only else lazy.collect_batches(chunk_size=BATCH)
@@ -160,9 +158,6 @@ class Reader:
         """Each column's name after mapping; empty for one that is not read."""
         table, names = source.table, [column_name(cell) for cell in header]
         roles = {name: role for role, name in table.columns.items() if name in names}
-        # A role's name is also known without its underscore, as in `userId`.
-        for role in {*REQUIRED, "author_id", "event_id"} - {*roles.values(), *names}:
-            roles.setdefault(role.replace("_", ""), role)
         wanted = {*ROLES, *table.columns, *(table.keep or names)}
         wanted -= set(self.options.ignore)
         mapped = [roles.get(name, "" if name in roles.values() else name) for name in names]
@@ -187,6 +182,8 @@ class Reader:
                 chosen[name] = index
                 if name != plain[index]:
                     self.origins.setdefault(name, header[index].strip())
+            elif header[index].strip():
+                self.unread.add(header[index].strip())
         self.headers |= {*names, *plain}
         return chosen
 
@@ -240,7 +237,9 @@ def _no_column(source: Source, role: str, header: Sequence[str]) -> str:
     message = f"{source.name} has no column {name!r}; its columns are {shown}. "
     if name != role:
         return message + f"For {role}, {suggest(name, map(column_name, header))}"
-    message += f"Name the one to use with --column {role}=NAME"
+    # A bare role would also take a column of that name, such as `id`, from the events.
+    only = "" if source.table.kind == "events" else f"{source.table.kind}."
+    message += f"Name the one to use with --column {only}{role}=NAME"
     if source.is_delimited and len(header) == 1:
         message += ", or the separator with --separator"
     elif source.is_delimited and source.table.kind == "events":
@@ -251,6 +250,8 @@ def _no_column(source: Source, role: str, header: Sequence[str]) -> str:
 def _json_column(cells: list[object]) -> pl.Series:
     """Typed if the cells have one type, and else each as JSON would write it."""
     kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {int, float} and all(abs(c) < 2**53 for c in cells if type(c) is int):
+        return pl.Series(cells, dtype=pl.Float64, strict=False)  # JSON has one type of number
     if len(kinds) == 1 and kinds <= {str, int, float, bool}:
         try:
             return pl.Series(cells)
@@ -260,8 +261,13 @@ def _json_column(cells: list[object]) -> pl.Series:
     return pl.Series(texts, dtype=pl.String)
 
 
-def _with_decimal_points(frame: pl.DataFrame) -> pl.DataFrame:
-    cells = pl.selectors.string() - pl.selectors.matches("_id$|^category$")
+def _with_decimal_points(frame: pl.DataFrame, options: Options) -> pl.DataFrame:
+    if not options.decimal_comma:
+        return frame
+    names = pl.selectors.by_name(
+        "category", *options.lists, *options.categorical, require_all=False
+    )
+    cells = pl.selectors.string() - pl.selectors.ends_with("_id") - names
     is_number = cells.as_expr().str.contains(r"^[-+]?(\d+|\d{1,3}([.\s]\d{3})+)(,\d+)?$")
     number = cells.as_expr().str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True)
     return frame.with_columns(pl.when(is_number).then(number).otherwise(cells.as_expr()))

@@ -14,6 +14,9 @@ from recsys.data.ingest.survey import Survey, shared_event_id
 from recsys.data.layout import Arrays, Column
 from recsys.data.order import insertion_points, supersedes
 from recsys.data.store import Array, offsets_of
+from recsys.errors import UserError
+
+_KEPT_COPIES = "rows equal to one that is already held, kept"
 
 
 def column_names(survey: Survey, features: EventFeatures, held: Dataset | None) -> list[str]:
@@ -43,7 +46,7 @@ def write_segment(
     replaced = []
     for part in survey.parts():
         for name in features.encoders.keys() & part.columns:
-            fitting.note_unreadable(features.encoders[name], part, name, reader)
+            fitting.note_lost(features.encoders[name], part, name, reader)
         events = _encode(part, codes, features, rules).sort(order)
         if held:
             events, gone = _place(events, names, held, reader)
@@ -58,6 +61,8 @@ def write_segment(
     if held:
         segment["replaced"] = np.sort(np.concatenate(replaced))
     reader.report.check(reader.options.allow)
+    if (copies := reader.report.notes.get(_KEPT_COPIES)) and copies.count == lengths.sum():
+        raise UserError(f"every row is already held, such as {copies.example}: nothing to append")
     return names
 
 
@@ -108,6 +113,7 @@ def _place(
         reader.report.found("duplicates", int(copies.sum()), example)
     for what, rows in (
         ("rows whose event_id is already held with the same or later news, left out", stale),
+        (_KEPT_COPIES, same & ~known & ~copies),
         ("rows that replace a held event with the same event_id", known & ~stale),
         ("late rows, placed at their own time", ~same & ~known & (new[0] < held.end - 1)),
     ):

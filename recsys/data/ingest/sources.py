@@ -37,6 +37,19 @@ class Source:
     def is_delimited(self) -> bool:
         return isinstance(self.data, Path) and self.suffix not in (*PARQUET, *JSON)
 
+    def scan(self) -> pl.LazyFrame:
+        """A frame or a Parquet file; of events, with the columns that its folders stand for."""
+        if not isinstance(self.data, Path):
+            return self.data
+        names = [folder.partition("=")[0] for folder in self.data.parent.parts if "=" in folder]
+        plain = pl.scan_parquet(self.data, glob=False)
+        if not names or self.table.kind != "events":
+            return plain
+        # As text, or `item_id=007` would be 7.
+        types = dict.fromkeys(names, pl.String()) | plain.collect_schema()
+        hive = {name: types[name] for name in names}
+        return pl.scan_parquet(self.data, glob=False, hive_partitioning=True, hive_schema=hive)
+
     def place(self, line: int) -> str:
         typed = not self.is_delimited and self.suffix not in JSON
         return f"{self.name}, {'row' if typed else 'line'} {line}"

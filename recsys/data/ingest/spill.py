@@ -9,10 +9,11 @@ import polars as pl
 import pyarrow as pa
 
 from recsys.data.codec import Codec, values
-from recsys.data.codec.rules import KNOWN_AT, ROLES, Rules
+from recsys.data.codec.rules import KNOWN_AT, Rules
 from recsys.data.codec.times import YEAR, TimeStyle
 from recsys.data.codec.vocabulary import VocabularyBuilder, pack
 from recsys.data.ingest.reading import ROW, Reader
+from recsys.data.ingest.report import TRACE
 from recsys.data.ingest.sources import Source
 from recsys.data.store import Array, offsets_of
 from recsys.data.views import event_keys
@@ -55,6 +56,14 @@ class Spill:
         report.check(reader.options.allow)
         if not self.rows:
             raise UserError(f"{sources[0].name} has no events that can be used")
+        # Milliseconds from a recent zero pass for seconds up to 2199, and then begin again in 1970.
+        far = sum(rows for year, rows in self.years.items() if 1970 + year >= 2100)
+        is_guessed = not rules.clock.unit and self.time_style.kind in ("integer", "float")
+        if is_guessed and far > TRACE * self.rows:
+            raise UserError(
+                f"{far:,} of {self.rows:,} timestamps would fall after the year 2100. Name their "
+                "unit: --time-unit s, ms, us or ns"
+            )
 
     def _clean(self, raw: pl.DataFrame, reader: Reader, rules: Rules, typed: bool) -> pl.DataFrame:
         events, faults = rules.clean(raw)
@@ -80,7 +89,7 @@ class Spill:
             unlabelled = events.filter(pl.col("label").is_null()) if "label" in events else events
             reader.note("rows without a label, kept as history only", unlabelled)
 
-        typed_already = {*ROLES, KNOWN_AT, *(label.name for label in rules.labels)}
+        typed_already = {*values.ROLES, KNOWN_AT, *(label.name for label in rules.labels)}
         typed_already -= {"action", "category", "author_id"}
         for name, dtype in events.schema.items():
             if dtype.is_nested() and name != "category":

@@ -13,7 +13,6 @@ from recsys.data.store import Array
 from recsys.data.views import held_out
 from recsys.errors import UserError
 
-ROWS = "@rows"
 SAMPLE = 2_000_000  # about the most rows that buckets are fitted on
 
 
@@ -39,7 +38,7 @@ class Survey:
             self.times.append(scored["timestamp"].to_numpy().copy())
             samples.append(self._sample(part, scored))
             if self.roles:
-                carried.append(self._first_uses(part.with_columns(pl.lit(1).alias(ROWS))))
+                carried.append(self._first_uses(part))
                 if sum(map(len, carried)) > 4 * len(carried[0]):
                     carried = [self._first_uses(pl.concat(carried))]
         reader.report.check(reader.options.allow)
@@ -98,8 +97,7 @@ class Survey:
         return part.filter(mixed < 2**64 // stride)
 
     def _first_uses(self, rows: pl.DataFrame) -> pl.DataFrame:
-        firsts = pl.col("timestamp", ROW).min()
-        return rows.group_by(ITEM, *self.roles).agg(firsts, pl.col(ROWS).sum())
+        return rows.group_by(ITEM, *self.roles).agg(pl.col("timestamp", ROW).min())
 
 
 def shared_event_id(reader: Reader, rows: pl.DataFrame) -> UserError:

@@ -67,7 +67,7 @@ def build_version(
     elif split.leave_one_out:
         split = Split(leave_one_out=True, valid_from=end, test_from=end)
     views.write_indexes(view, split)
-    splitting.check(view, split, start, end)
+    splitting.check(view, split, start, end, report)
     _check_event_ids(view, survey)
 
     progress("building the catalogue")
@@ -82,6 +82,7 @@ def build_version(
     if entities.vectors is not None:
         tables["item_vectors"] = entities.vectors
     _describe_columns(reader, spill, features, rules)
+    settings = options.model_dump(mode="json", include=INHERITED | FIXED)
     version = Version(
         number=held.version + 1 if held else 1,
         fingerprint="",
@@ -105,7 +106,7 @@ def build_version(
         id_types=entities.id_types(),
         time_style=held.meta.time_style if held else spill.time_style,
         has_vectors=entities.vectors is not None,
-        settings=options.model_dump(mode="json", include=INHERITED | FIXED),
+        settings=held.meta.settings if held else settings,
         report=report.model_dump(),
     )
     version.fingerprint = _fingerprint(version, tables.folder, held)
@@ -156,6 +157,8 @@ def _describe_columns(reader: Reader, spill: Spill, features: EventFeatures, rul
         name + (f" ({origin})" if (origin := reader.origins.get(name.split()[-1])) else ""): role
         for name, role in (roles | reader.report.columns).items()
     }
+    if reader.unread:
+        reader.report.columns["not read"] = ", ".join(sorted(reader.unread))
 
 
 def _fingerprint(version: Version, folder: Path, held: Dataset | None) -> str:
