@@ -14,6 +14,7 @@ from recsys.data.dataset import Dataset
 from recsys.errors import UserError
 from recsys.training import world
 from recsys.training.engine import Engine
+from recsys.training.local import on_ranks
 from recsys.training.tasks import task_for
 
 ITEMS, HOUR = 24, 3600
@@ -174,3 +175,15 @@ def test_a_run_resumes_across_stages_and_only_the_last_gives_the_best(paced, tmp
     assert stopped["train"]["best_step"] is None
     assert whole["train"]["best_step"] > task_of("tcan", paced, settings).warmup_steps
     assert resumed["valid"] == whole["valid"]
+
+
+def train_and_rank(data, out):
+    settings = {"model.towers.short.dropout": 0, "train.shared_negatives": 10}
+    settings |= {"train.max_steps": 4, "train.validation_rows": 1}  # so a rank has none to rank
+    recsys.train("sasrec", data, out, SMALL | settings)
+    return [recsys.evaluate(out, negatives=count)["mrr"] for count in (None, 5)]
+
+
+def test_two_ranks_sample_and_rank_as_one_does(paced, tmp_path):
+    alone = pytest.approx(train_and_rank(paced, tmp_path / "one"), abs=1e-6)
+    assert on_ranks(2, train_and_rank, paced, tmp_path / "two") == [alone, alone]

@@ -42,7 +42,7 @@ class Sequences:
 
     def earlier(self, values: Tensor, steps: range) -> Tensor:
         """[N, X] -> [N, len(steps), X]: from so many events back; zero before the first."""
-        back = torch.tensor(steps, device=values.device)
+        back = torch.arange(steps.start, steps.stop, steps.step, device=values.device)
         index = torch.arange(len(values), device=values.device)[:, None] - back
         return gather(values, index.masked_fill_(self.place[:, None] < back, -1))
 

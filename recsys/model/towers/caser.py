@@ -35,7 +35,9 @@ class Caser(Tower):
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
-        positions = history.stop[:, None] + torch.arange(-self.length, 0).to(history.stop)
+        positions = history.stop[:, None] + torch.arange(
+            -self.length, 0, device=history.stop.device
+        )
         positions.masked_fill_(positions < history.start[:, None], -1)
         image = self.dropout(history.embed(positions) * self.width**0.5).mT  # [R, D, L]
         features = [self.vertical(image).flatten(1)]

@@ -4,7 +4,7 @@ With `intervals` it is TiSASRec (Li, Wang and McAuley, WSDM 2020), and TCAN's sh
 """
 
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 import torch.nn.functional as F
@@ -61,7 +61,7 @@ class SelfAttention(CausalTower):
         at_input, places = self.config.positions == "input", gather(self.places, sequences.place)
         x = self.dropout(events + places if at_input else events)
         times = sequences.history.times[sequences.positions]
-        for block in self.blocks:
+        for block in cast(list[Block], self.blocks):
             qkv = block.w_qkv(block.before_attention(x))
             if not at_input:
                 qkv = qkv + F.pad(places, (self.width, 0)).to(qkv.dtype)
