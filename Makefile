@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEER_VENV ?= .venv-peer
-PRESET ?= sim-soft
+PRESET ?= hybrid
 # Set where an NVIDIA GPU answers. `make install GPU=` or `GPU=1` decides by hand.
 GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
 

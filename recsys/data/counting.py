@@ -12,9 +12,9 @@ from recsys.ops.simd import kernel
 # Matches are counted by age: under a minute, half an hour, a day, a week, 30 days, 120, older.
 HORIZONS = np.array([60, 1800, 86_400, 7 * 86_400, 30 * 86_400, 120 * 86_400]) * SECOND
 BANDS = len(HORIZONS) + 1
-# After the bands: the seconds since the newest match, and a count in which each match weighs
-# `FADE` times as much as the next newer one.
-NEWEST, FADED, MEASURES = BANDS, BANDS + 1, BANDS + 2
+# After the bands: a count in which each match weighs `FADE` times as much as the next newer one;
+# the seconds since the newest match, the one before it and the oldest; the events since the newest.
+FADED, NEWEST, BEFORE, OLDEST, SINCE, MEASURES = range(BANDS, BANDS + 6)
 FADE = 0.7
 ANY_LENGTH = 200  # events that are counted whatever their item
 
@@ -62,14 +62,20 @@ class Counting(Source):
 
 
 @kernel
-def _note(out: Array, r: int, c: int, labels: Array, j: int, age: int, weight: float) -> None:
+def _note(
+    out: Array, r: int, c: int, labels: Array, j: int, cut: int, age: int, weight: float
+) -> None:
     """Add event `j`. Events come newest first."""
+    seconds = 1 + age // SECOND  # 0 is kept for no match
     kind = 0 if len(labels) and labels[j] == NEGATIVE else 1
     band = 0
     for horizon in HORIZONS:
         band += age >= horizon
     if out[r, c, kind, FADED] == 0:
-        out[r, c, kind, NEWEST] = age // SECOND
+        out[r, c, kind, NEWEST], out[r, c, kind, SINCE] = seconds, cut - j
+    elif out[r, c, kind, BEFORE] == 0:
+        out[r, c, kind, BEFORE] = seconds
+    out[r, c, kind, OLDEST] = seconds
     out[r, c, kind, band] += 1
     out[r, c, kind, FADED] += weight
 
@@ -81,7 +87,7 @@ def _count_all(
     for r in range(len(cut)):
         weight = 1.0
         for j in range(cut[r] - 1, oldest[r] - 1, -1):
-            _note(out, r, 0, labels, j, now[r] - times[j], weight)
+            _note(out, r, 0, labels, j, cut[r], now[r] - times[j], weight)
             weight = max(weight * FADE, 1e-12)
 
 
@@ -122,7 +128,7 @@ def _count_matches(
                 while entry >= 0:
                     r = row_of[entry]
                     if wanted[entry] == key and oldest[r] <= j < cut[r] and last[r] != j:
-                        _note(out, r, c, labels, j, now[r] - times[j], weight[r])
+                        _note(out, r, c, labels, j, cut[r], now[r] - times[j], weight[r])
                         last[r], weight[r] = j, max(weight[r] * FADE, 1e-12)
                     entry = following[entry]
         for entry in range(wanted_offsets[low], wanted_offsets[high]):

@@ -56,7 +56,7 @@ class Inputs:
         _check(chosen.context, events, "context")
         _check(chosen.outcome, events, "outcome")
         _check(chosen.ignore, [*events, *schema.item_features, *schema.user_features], "ignore")
-        if late := set(chosen.context) & {*schema.outcomes, *chosen.outcome}:
+        if late := set(chosen.context) & {*schema.outcomes, *chosen.outcome, "play_time"}:
             raise UserError(
                 f"features.context: '{min(late)}' is an outcome, unknown at the request"
             )

@@ -24,11 +24,6 @@ kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 parallel_kernel: Any = numba.njit(cache=True, nogil=True, parallel=True)
 
 
-def compiled(tensor: torch.Tensor) -> bool:
-    """Whether the compiled kernels serve this tensor."""
-    return tensor.device.type == "cpu" and tensor.dtype == torch.float32
-
-
 def threads() -> int:
     """Give this thread's next kernel as many threads as torch has, and return the count."""
     wanted = torch.get_num_threads()

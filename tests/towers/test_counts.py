@@ -21,13 +21,13 @@ def test_measures_equal_a_count_by_hand():
         for c, column in enumerate((None, *source.columns)):
             window = range(log.offsets[user], cut)[::-1][: length if column else ANY_LENGTH]
             matches = [j for j in window if keys(column, log.item[j]) & keys(column, rows.item[r])]
-            for newer, j in reversed(list(enumerate(matches))):
-                into, age = (
-                    expected[r, c, int(log.codes["label"][j] != NEGATIVE)],
-                    now - log.time[j],
-                )
-                into[(age >= HORIZONS).sum()] += 1
-                into[NEWEST] = age // SECOND
-                into[FADED] += FADE**newer
+            for kind, into in enumerate(expected[r, c]):
+                mine = [j for j in matches if (log.codes["label"][j] != NEGATIVE) == kind]
+                ages = now - log.time[mine]
+                into[:BANDS] = np.bincount((ages[:, None] >= HORIZONS).sum(1), minlength=BANDS)
+                into[FADED] = sum(FADE ** matches.index(j) for j in mine)
+                if mine:
+                    seconds = [*(1 + ages // SECOND), 0]
+                    into[NEWEST:] = seconds[0], seconds[1], seconds[-2], cut - mine[0]
     assert expected[:, 1:, :, :BANDS].sum() > 500
     np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6)
