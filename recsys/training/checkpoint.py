@@ -40,7 +40,8 @@ def save(
 ) -> None:
     """Call on every rank, with the tables `as_served`. The folder appears whole or not at all."""
     world, file = engine.world, f"rank-{engine.world.rank}.safetensors"
-    tensors, pieces = {}, []
+    tensors: dict[str, Tensor] = {}
+    pieces = []
     for i, shard in enumerate(engine.tables.shards()):
         tensors |= {f"{i}.weight": shard.weight, f"{i}.moment": shard.moment}
         rows, columns = ([r.start, r.stop, r.step] for r in (shard.rows, shard.columns))

@@ -1,5 +1,6 @@
 """A model on this rank's device, and the two things done with it: a step, and a pass to score."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, cast
@@ -105,13 +106,13 @@ class Engine:
         self._news[-2] = len(touched) - 2 * touched.sum()  # above 0 if most got no gradient
         self._news[-1] = leave
         self.world.add_up(self._sums)
-        if not self._sums.sum().isfinite():
+        total, *values, idle, leavers = torch.cat([self._sums.sum()[None], self._news]).tolist()
+        if not math.isfinite(total):
             raise UserError(
                 f"the loss or its gradient is not finite at step {step + 1}; "
                 "lower train.lr or train.table_lr"
             )
         self.optimizer.step()
-        *values, idle, leavers = self._news.tolist()
         if self.sparse:
             looked_up["item"], gradients["item"] = self._only(touched, batch, gradients["item"])
         for name, output in looked_up.items():

@@ -4,8 +4,8 @@ import multiprocessing
 import os
 import tempfile
 import traceback
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import torch
@@ -45,21 +45,31 @@ class Ranks:
 
     def outcomes(self) -> list[Any]:
         """Wait for what each rank returned, or raised."""
-        outcomes = []
-        for rank, pipe in enumerate(self._pipes):
+        by_rank = dict(self.arrivals())
+        return [by_rank[rank] for rank in sorted(by_rank)]
+
+    def arrivals(self) -> Iterator[tuple[int, Any]]:
+        """Each rank and its outcome, as it ends."""
+        waiting = {pipe: rank for rank, pipe in enumerate(self._pipes)}
+        while waiting:
+            pipe: Any = wait(list(waiting))[0]
             try:
-                outcomes.append(pipe.recv())
+                outcome = pipe.recv()
             except EOFError:
-                outcomes.append(ChildProcessError(f"rank {rank} died"))
-        return outcomes
+                outcome = ChildProcessError(f"rank {waiting[pipe]} died")
+            yield waiting.pop(pipe), outcome
 
 
 def on_ranks(count: int, work: Callable[..., Any], *arguments: Any) -> list[Any]:
-    """What each rank returned. If any failed, raise the cause, not its peers' loss of contact."""
+    """What each rank returned. If one fails, raise its error, not its peers' loss of contact."""
+    outcomes: list[Any] = [None] * count
     with Ranks(count, work, *arguments) as ranks:
-        outcomes = ranks.outcomes()
-    if errors := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise min(errors, key=world.lost_contact)
+        for rank, outcome in ranks.arrivals():
+            if isinstance(outcome, BaseException) and not world.lost_contact(outcome):
+                raise outcome  # at once: under NCCL its peers would wait for their timeout
+            outcomes[rank] = outcome
+    for lost in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
+        raise lost
     return outcomes
 
 

@@ -1,5 +1,6 @@
 """What a person watching a run sees: a progress bar, and TensorBoard."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,13 +8,17 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 _LOG_EVERY = 10  # steps
 
 
 class Monitor:
     """Says nothing: the monitor of every rank but the first."""
+
+    failure: str | None = None  # why it could not write, for the trainer to tell all ranks
 
     def stepped(self, step: int, losses: Mapping[str, float]) -> None:
         pass
@@ -26,8 +31,12 @@ class Monitor:
 
 
 class _Shown(Monitor):
-    def __init__(self, bar: Progress, board: SummaryWriter, first: int, total: int) -> None:
-        self._bar, self._board, self._total = bar, board, total
+    def __init__(self, bar: Progress, folder: Path, first: int, total: int) -> None:
+        self._bar, self._total = bar, total
+        self._file = folder / f"events.out.tfevents.{time.time_ns()}"
+        self._write(file_version="brain.Event:2")
+        # It hides what an earlier try logged past the checkpoint that this one resumes from.
+        self._write(step=first + 1, session_log=SessionLog(status=SessionLog.START))
         self._task = bar.add_task("training", total=total, completed=first)
 
     def stepped(self, step: int, losses: Mapping[str, float]) -> None:
@@ -44,9 +53,21 @@ class _Shown(Monitor):
         self._bar.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
     def _record(self, group: str, values: Mapping[str, Any], step: int) -> None:
-        for name, value in values.items():
-            if isinstance(value, float):
-                self._board.add_scalar(f"{group}/{name}", value, step)
+        scalars = [
+            Summary.Value(tag=f"{group}/{name}", simple_value=value)
+            for name, value in values.items()
+            if isinstance(value, float)
+        ]
+        self._write(step=step, summary=Summary(value=scalars))
+
+    def _write(self, **event: Any) -> None:
+        """Not through SummaryWriter, whose thread meets a full disk with a traceback."""
+        try:
+            self._file.parent.mkdir(exist_ok=True)
+            with self._file.open("ab") as file:
+                RecordWriter(file).write(Event(wall_time=time.time(), **event).SerializeToString())
+        except OSError as error:
+            self.failure = f"cannot write {self._file}: {error}"
 
 
 @contextmanager
@@ -57,5 +78,5 @@ def watching(folder: Path, first: int, total: int, shown: bool) -> Iterator[Moni
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with bar, SummaryWriter(str(folder), purge_step=first + 1) as board:
-        yield _Shown(bar, board, first, total)
+    with bar:
+        yield _Shown(bar, folder, first, total)

@@ -45,7 +45,7 @@ class Start:
     def new(
         cls, config: Config, data: str | Path, init: str | Path | None, to_end: bool
     ) -> "Start":
-        dataset, since = Dataset.open(data), None
+        dataset, source, since = Dataset.open(data), None, None
         if dataset.leave_one_out and (init or to_end):
             raise UserError(f"--init and --to-end need a split by time, and {data} has none")
         if init:
@@ -57,8 +57,8 @@ class Start:
                     "`prepare --append` grew from it, so its ids have other rows"
                 )
             _check_same(earlier, config, _FREE_UNDER_INIT, "--init")
-            init, since = earlier.folder.resolve(), facts["until"]
-        return cls(_one_epoch_if(to_end, config), dataset, init and str(init), since, to_end)
+            source, since = str(earlier.folder.resolve()), facts["until"]
+        return cls(_one_epoch_if(to_end, config), dataset, source, since, to_end)
 
     @classmethod
     def again(

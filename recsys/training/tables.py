@@ -84,7 +84,8 @@ class Tables:
     def look_up(self, collection: str, bags: KeyedJaggedTensor | None = None) -> Tensor:
         """[bags, joined width]. With gradients on, `backward` on the result updates the tables."""
         bags = self._all_ages if bags is None else bags
-        keys, by_key = [feature.key for feature in self.features[collection]], {}
+        keys = [feature.key for feature in self.features[collection]]
+        by_key: dict[str, Tensor] = {}
         if collection in self._collections:
             whole, asked = self._collections[collection], bags is self._all_ages
             pending = whole.compute_and_output_dist(*self._ages_asked) if asked else whole(bags)

@@ -133,7 +133,7 @@ class Trainer:
         return self.warmup + math.ceil((past + 1) * period)
 
     def _step_until(self, stop: int, monitor: Monitor, signals: Signals) -> None:
-        """Or until any rank has caught a signal."""
+        """Or until any rank has caught a signal, or cannot write."""
 
         def build(step: int) -> tuple[int, Any]:
             rows = self.task.rows(self.skipped + step)
@@ -141,7 +141,8 @@ class Trainer:
 
         progress, began = self.progress, time.perf_counter()
         for count, (batch, weight) in ahead(build, range(progress.step, stop)):
-            losses = self.engine.step(progress.step, batch, weight, leave=signals.caught > 0)
+            trouble = bool(signals.caught or monitor.failure)
+            losses = self.engine.step(progress.step, batch, weight, leave=trouble)
             progress.step += 1
             progress.samples += count
             monitor.stepped(progress.step, losses)
@@ -165,6 +166,8 @@ class Trainer:
         with engine.world.together():
             if engine.world.leads:
                 self.run.prune(self.settings.keep_checkpoints, progress.best_step)
+            if monitor.failure:
+                raise UserError(monitor.failure)
 
     def _validate(self, due: bool, monitor: Monitor) -> None:
         if not len(self.valid_rows):

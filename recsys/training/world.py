@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -74,7 +74,8 @@ class World:
 
 def lost_contact(error: BaseException) -> bool:
     """Whether a collective failed for want of a peer. Gloo's errors have no type of their own."""
-    return isinstance(error, dist.DistError) or "gloo/transport" in str(error)
+    signs = "gloo/transport", "timeout caused pair closure"
+    return isinstance(error, dist.DistError) or any(sign in str(error) for sign in signs)
 
 
 @cache
@@ -110,14 +111,12 @@ def _unhurried_threads() -> Iterator[None]:
 
     Gloo's spins on a lock. With no idle core it would do so in place of the lock's holder.
     """
-    usual = os.sched_getscheduler(0) == os.SCHED_OTHER and not torch.cuda.is_available()
-    if usual:
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    try:
+    with ExitStack() as undo:
+        with suppress(OSError):  # some container runtimes have one policy only
+            if os.sched_getscheduler(0) == os.SCHED_OTHER and not torch.cuda.is_available():
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                undo.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
         yield
-    finally:
-        if usual:
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _device() -> torch.device:

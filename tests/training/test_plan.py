@@ -75,7 +75,14 @@ def test_a_billion_items_fit_on_64_gpus_in_stripes(data):
 def test_the_command_says_when_it_does_not_fit(data):
     app = Typer()
     app.command()(ranks.plan)
-    arguments = ["sim-cluster", "--data", str(data), "--items", "1e9", "sharding.tables.item_id=table"]
+    arguments = [
+        "sim-cluster",
+        "--data",
+        str(data),
+        "--items",
+        "1e9",
+        "sharding.tables.item_id=table",
+    ]
     result = CliRunner().invoke(app, arguments)
     assert "1,000,000,000" in result.stdout
     assert isinstance(result.exception, UserError)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recsys
 from recsys import UserError
@@ -117,6 +118,24 @@ def test_a_restart_across_an_epochs_end_changes_nothing(data, tmp_path, monkeypa
     broken = fit("twin-v2", data, tmp_path / "broken", settings, resume=True)
     assert broken["train"]["samples"] == whole["train"]["samples"]
     assert_alike(tmp_path / "broken", tmp_path / "whole")
+
+
+def test_tensorboard_shows_a_resumed_run_once(data, tmp_path):
+    fit("avg-pool", data, tmp_path, EVERY_STEP | {"max_steps": 3, "keep_checkpoints": 3})
+    shutil.rmtree(tmp_path / "checkpoints" / "step-3")
+    metrics = fit("avg-pool", data, tmp_path, EVERY_STEP | {"max_steps": 3}, resume=True)
+    board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    shown = [(point.step, point.value) for point in board.Scalars("valid/auc")]
+    assert shown == [(point["step"], pytest.approx(point["auc"])) for point in metrics["curve"]]
+    assert len(shown) == 3
+
+
+def test_a_log_that_cannot_be_written_saves_and_stops(data, run):
+    shutil.rmtree(run / "tensorboard")
+    (run / "tensorboard").touch()
+    with pytest.raises(UserError, match="cannot write .*tensorboard"):
+        fit("avg-pool", data, run, {"max_steps": 20}, resume=True)
+    assert Run.open(run).steps() == [5, 6]
 
 
 def test_a_run_is_never_overwritten(data, run):
