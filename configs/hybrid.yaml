@@ -7,5 +7,7 @@ model:
     counts: {type: counts}
   fusion: {type: clsr, keep: true}
   head: {cross: true}
+  init_scale: 0.03
 history: {max_length: 10000}
-loss: {click: 1.0, gsu: 1.0, contrastive: 0.1}
+loss: {click: 1.0, gsu: 0.3, contrastive: 0.01}
+train: {average_weights: true, patience: 2}

@@ -72,7 +72,7 @@ class HeadConfig(Settings):
     type: Literal["click", "next-item"] = "click"
     hidden: tuple[PositiveInt, ...] = (256, 128)
     dropout: Share = 0.0
-    cross: bool = True  # click: also feed each interest times the candidate
+    cross: bool = False  # click: also feed each interest times the candidate
     similarity: Literal["dot", "cosine", "distance"] = "dot"  # next item: of query and item
     temperature: PositiveFloat = 0.1  # that a cosine is divided by
 
@@ -98,6 +98,7 @@ class TrainConfig(Settings):
     seed: NonNegativeInt = 0
     lr: PositiveFloat = 2e-3  # AdamW, for the towers and the head
     weight_decay: NonNegativeFloat = 0.0
+    average_weights: bool = False  # validate and export a running mean of the dense weights
     table_lr: PositiveFloat = 0.05  # row-wise Adagrad, fused into the tables
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of steps; auto: bfloat16 on CUDA
     checkpoint_every: PositiveInt = 1000  # steps

@@ -42,7 +42,8 @@ def catalog():
         "category": Bags(offsets_of(counts), np.concatenate(categories).astype(np.int32)),
         "colour": single(ITEMS, 4),
     }
-    return Catalog(items, {"country": single(USERS, 5)})
+    users = {"country": single(USERS, 5)}
+    return Catalog(items, users, rng.normal(size=(ITEMS, 6)).astype(np.float32))
 
 
 def random_codes(rng, count):
