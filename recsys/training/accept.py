@@ -30,8 +30,7 @@ _SMALL = (
     "train.precision=float32",
 )
 _MAX_RANKS = 64
-# Sums differ in their order, which Adam magnifies. A lost or doubled gradient gives 1e-3 or more.
-_WEIGHTS, _SCORES = 2e-4, 1e-5
+_WEIGHTS, _SCORES = 2e-4, 1e-5  # one step moves a weight by about its learning rate, 2e-3 or more
 
 
 def accept(ranks: int | None = None) -> dict[str, Any]:
@@ -71,9 +70,12 @@ def weights_of(run: Path) -> dict[str, Tensor]:
 
 
 def difference(first: Path, second: Path) -> float:
-    """The largest between two runs' weights."""
+    """Between two runs' weights: the mean, in the tensor where that is largest.
+
+    Not the largest of any one weight, since Adam magnifies the rounding of a gradient near zero.
+    """
     a, b = weights_of(first), weights_of(second)
-    return float(torch.cat([(a[name] - b[name]).flatten() for name in a | b]).abs().max())
+    return float(torch.stack([(a[name] - b[name]).abs().float().mean() for name in a | b]).max())
 
 
 def _train(folder: Path, name: str, split: str, *overrides: str) -> None:

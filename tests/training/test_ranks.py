@@ -15,7 +15,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.sampler import history_lengths, rows_at
 from recsys.evaluation import click
 from recsys.training import checkpoint, world
-from recsys.training.accept import accept
+from recsys.training.accept import accept, difference
 from recsys.training.engine import Engine
 from recsys.training.local import on_ranks
 from recsys.training.run import Run
@@ -111,11 +111,13 @@ def test_hybrid_gets_one_processs_weights_and_optimizers(folder, three, run):
     assert_alike(folder / run, folder / ("columns-1" if run == "columns-3" else "auto-1"), 1e-4)
 
 
-def test_so_it_does_on_two_ranks_under_each_sharding_by_the_acceptance_command():
+def test_so_it_does_on_two_ranks_under_each_sharding_by_the_acceptance_command(folder):
     report = accept(2)
     assert len(report["ranks"]) == 2
     assert [check for check in report["checks"] if not check["passed"]] == []
     assert len(report["checks"]) == 6
+    # Its measure tells apart runs that differ only in how Adagrad groups the columns.
+    assert difference(folder / "auto-1", folder / "columns-1") > report["checks"][0]["limit"]
 
 
 def test_ranks_cluster_as_one_process_does(data, folder, two):
