@@ -25,6 +25,7 @@ from torch import Tensor
 from recsys.data.layout import staged, sync
 from recsys.data.sources import Learned
 from recsys.errors import UserError
+from recsys.training.averaging import SPARE
 from recsys.training.engine import Engine
 from recsys.training.tables import Shard
 
@@ -38,7 +39,7 @@ def save(
     progress: dict[str, Any],
     unrefreshed: Mapping[str, Learned] | None = None,
 ) -> None:
-    """Call on every rank, with the tables `as_served`. The folder appears whole or not at all."""
+    """Call on every rank, with the engine `as_served`. The folder appears whole or not at all."""
     world, file = engine.world, f"rank-{engine.world.rank}.safetensors"
     tensors: dict[str, Tensor] = {}
     pieces = []
@@ -155,6 +156,8 @@ class Checkpoint:
         for name, parameter in engine.model.named_parameters():
             state = {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
             state["step"] = torch.zeros((), device=parameter.device)
+            if engine.config.train.average_weights and SPARE in dense:
+                state[SPARE] = parameter.detach().clone()
             engine.optimizer.state[parameter] = {k: into(v, k, name) for k, v in state.items()}
 
     def _restore_shard(self, shard: Shard) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar, cast
 
 import numpy as np
@@ -19,7 +20,7 @@ from recsys.model.ranker import Output, Ranker
 from recsys.ops.indexed import nonzero_rows
 from recsys.ops.memory import reuse_freed_memory
 from recsys.ops.noise import keyed
-from recsys.training import transfer
+from recsys.training import averaging, transfer
 from recsys.training.tables import Tables
 from recsys.training.world import World
 
@@ -113,12 +114,33 @@ class Engine:
                 "lower train.lr or train.table_lr"
             )
         self.optimizer.step()
+        if self.config.train.average_weights:
+            averaging.update(self.optimizer, step)
         if self.sparse:
             looked_up["item"], gradients["item"] = self._only(touched, batch, gradients["item"])
         for name, output in looked_up.items():
             output.backward(gradients[name].mul_(self.world.size))  # TorchRec averages over ranks
         self.sparse, self.leaving = idle > 0, leavers > 0
         return {name: value for name, value in zip(weights, values, strict=True) if name in means}
+
+    @contextmanager
+    def as_served(self) -> Iterator[None]:
+        """Meanwhile the model is what checkpoints and bundles hold.
+
+        Its dense weights are their average, if one is kept. Table rows that were never trained
+        are zero, so that no score rests on noise.
+        """
+        averaging.swap(self.optimizer)
+        self.tables.clear_untrained()
+        try:
+            yield
+        finally:
+            self.as_trained()
+
+    def as_trained(self) -> None:
+        """From the served form, or a restored checkpoint, back to the one that steps need."""
+        averaging.swap(self.optimizer)
+        self.tables.start_untrained()
 
     @torch.no_grad()
     def score(

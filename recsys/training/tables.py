@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -118,15 +117,6 @@ class Tables:
             seeds = keyed(seed, zlib.crc32(shard.table.encode()), ids)
             start = torch.from_numpy(uniform(seeds, shard.columns.start, len(shard.columns)))
             shard.weight[local] = start.mul_(scale).to(self.device)
-
-    @contextmanager
-    def as_served(self) -> Iterator[None]:
-        """Meanwhile rows that were never trained are zero, so that no score rests on noise."""
-        self.clear_untrained()
-        try:
-            yield
-        finally:
-            self.start_untrained()
 
     def clear_untrained(self) -> None:
         for shard, local in self._untrained():

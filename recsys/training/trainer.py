@@ -89,12 +89,12 @@ class Trainer:
         latest = self.run.latest()
         latest.restore(self.engine)
         self.engine.batcher.adopt(latest.unrefreshed())
-        self.engine.tables.start_untrained()
+        self.engine.as_trained()
         self.progress = Progress(**latest.progress)
 
     def inherit(self, earlier: Run) -> None:
         earlier.best().restore(self.engine)
-        self.engine.tables.start_untrained()
+        self.engine.as_trained()
 
     def fit(self) -> dict[str, Any]:
         engine, progress, ranks = self.engine, self.progress, self.engine.world
@@ -111,7 +111,7 @@ class Trainer:
                 due, every = self._next_validation(), self.settings.checkpoint_every
                 pauses = self.warmup, due, self.last_step, (progress.step // every + 1) * every
                 self._step_until(min(p for p in pauses if p > progress.step), monitor, signals)
-                with engine.tables.as_served():
+                with engine.as_served():
                     self._pause(progress.step == due, monitor)
                 if (caught := max(ranks.gather(signals.caught))) and not self._done():
                     monitor.say(f"stopped and saved at step {progress.step}: --resume goes on")

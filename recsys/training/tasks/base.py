@@ -80,7 +80,9 @@ class Task(ABC):
     @cached_property
     def _pool(self) -> Array:
         """Negatives are items of the training period: later ones must not shape the weights."""
-        return items_at(self._dataset.histories, self._training_rows, self._dataset.schema.items)
+        dataset = self._dataset  # a continued run's own rows are only the newest of that period
+        periods = dataset.rows("train"), self._training_rows
+        return np.union1d(*(items_at(dataset.histories, p, dataset.schema.items) for p in periods))
 
     @cached_property
     def _next_items(self) -> Sampler:
