@@ -17,7 +17,7 @@ unchanged. Where there was a choice, it went the peer's way:
 
 The allocator is the system's, as a user has it. Long histories cost the peer many page faults, and
 it is faster if glibc keeps freed memory: MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=17179869184.
-train.py passes its environment to both sides, so set these there to compare in that way.
+train.py reports it both ways.
 """
 
 import argparse
