@@ -43,7 +43,8 @@ def catalog():
         "colour": single(ITEMS, 4),
     }
     users = {"country": single(USERS, 5)}
-    return Catalog(items, users, rng.normal(size=(ITEMS, 6)).astype(np.float32))
+    vectors = rng.normal(size=(ITEMS, 6)).astype(np.float32)
+    return Catalog(items, users, vectors, training_items=lambda: np.arange(1, ITEMS))
 
 
 def random_codes(rng, count):
@@ -89,10 +90,10 @@ def some_requests(log, each=4):
 
 
 class Bench:
-    def __init__(self, config, overrides=()):
+    def __init__(self, config, overrides=(), schema=SCHEMA):
         torch.manual_seed(0)
         self.config = configs.load(config, overrides)
-        self.model = Ranker(self.config, SCHEMA).eval()
+        self.model = Ranker(self.config, schema).eval()
         with torch.no_grad():  # off the special values that weights start at
             for parameter in self.model.parameters():
                 parameter += 0.05 * torch.randn_like(parameter)

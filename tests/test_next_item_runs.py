@@ -109,6 +109,8 @@ def test_negatives_come_from_the_training_period(skewed):
     column = Dataset.open(data).codec.items.column
     assert set(column(task_of("sasrec", data, {}).rows(0).shared)) == set(range(8))
     assert set(column(task_of("din", data, {}).rows(0).item)) == set(range(8))
+    assert set(column(task_of("dien", data, {}).rows(0).shared)) == set(range(8))
+    assert set(column(Dataset.open(data).catalog.training_items())) == set(range(8))
 
 
 def test_click_models_learn_from_sampled_negatives_and_meet_the_same_ones(paced, tmp_path):

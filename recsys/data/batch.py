@@ -85,7 +85,8 @@ class Batcher:
 
     def learn(self, vectors: Vectors, part: int = 0, parts: int = 1) -> dict[str, Learned]:
         """One part of what each source learns from the embeddings; see `Source.learn`."""
-        by_key = {s.key: s.learn(self.histories, vectors, part, parts) for s in self.inputs.sources}
+        given = self.histories, self.catalog, vectors, part, parts
+        by_key = {source.key: source.learn(*given) for source in self.inputs.sources}
         return {key: learned for key, learned in by_key.items() if learned}
 
     def adopt(self, learned: Mapping[str, Learned]) -> None:

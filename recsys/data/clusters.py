@@ -49,7 +49,9 @@ class Clusters(Source):
         lengths = np.minimum(lengths, self.length)
         return lengths - self._blocks(lengths) * (self.block - 2 * self.block // (self.gamma + 1))
 
-    def learn(self, histories: Histories, vectors: Vectors, part: int, parts: int) -> Learned:
+    def learn(
+        self, histories: Histories, catalog: Catalog, vectors: Vectors, part: int, parts: int
+    ) -> Learned:
         user, starts = self._starts(histories)
         turns = max(1, -(-len(starts) // (parts * max(1, LOOKUP // self.block))))
         shares = np.array_split(np.arange(len(starts)), parts * turns)[part * turns :][:turns]

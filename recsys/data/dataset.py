@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from recsys.data.codec import Codec, Ids
 from recsys.data.codec.features import Buckets, Encoder
 from recsys.data.codec.vocabulary import PARTS, Vocabulary, pack
 from recsys.data.layout import Arrays, Manifest, chunks, staged, version_folder, view_folder
-from recsys.data.store import Array, Bags, Catalog, Histories
+from recsys.data.store import Array, Bags, Catalog, Histories, items_at
 from recsys.errors import UserError, suggest
 
 
@@ -58,6 +59,7 @@ class Dataset:
             {name: self._bags(f"item.{name}") for name in self.schema.item_features},
             {name: self._bags(f"user.{name}") for name in self.schema.user_features},
             tables["item_vectors"] if meta.has_vectors else None,
+            cache(partial(items_at, self.histories, self._rows["train"], self.schema.items)),
         )
         users, items = (
             Ids(*self._vocabulary(role), meta.id_types[role]) for role in ("user_id", "item_id")

@@ -9,15 +9,6 @@ from recsys.data.store import NEGATIVE, POSITIVE, Array, Histories, offsets_of, 
 from recsys.ops.noise import keyed
 
 SAMPLED_LABEL = "label"  # what a model calls its target where the log has none
-_BLOCK = 1 << 22
-
-
-def items_at(histories: Histories, positions: Array, items: int) -> Array:
-    """The distinct known items of those events, ascending."""
-    present = np.zeros(items, bool)
-    for first in range(0, len(positions), _BLOCK):
-        present[histories.item[positions[first : first + _BLOCK]]] = True
-    return 1 + np.flatnonzero(present[1:]).astype(np.int32)
 
 
 def shared_sample(pool: Array, count: int, *seed: int) -> Array:

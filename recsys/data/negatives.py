@@ -12,18 +12,24 @@ from recsys.ops.noise import keyed
 
 @dataclass(frozen=True)
 class Negatives(Recent):
-    """`Recent`, position for position, with each event's item swapped for another."""
+    """`Recent`, position for position, with each event's item swapped for another.
 
-    items: int  # the size of the catalogue
+    The others are the rows' `shared` items, which are of the training period. Scoring has none,
+    and needs no draws.
+    """
+
+    draws_items = True
 
     def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
         recent = super().open(histories, catalog, learned)
 
         def read(rows: Rows) -> Spans:
-            spans = recent(rows)
+            spans, pool = recent(rows), rows.shared
+            if not len(pool):
+                return spans
             noise = np.repeat(rows.noise[rows.groups[:-1]], spans.lengths)
-            step = keyed(noise, spans.time, spans.item) % max(1, self.items - 2)
-            other = 1 + (spans.item + step) % max(1, self.items - 1)  # round the known ids
-            return replace(spans, item=other.astype(spans.item.dtype))
+            pick = keyed(noise, spans.time, spans.item) % len(pool)
+            pick += pool[pick] == spans.item
+            return replace(spans, item=pool.take(pick, mode="wrap").astype(spans.item.dtype))
 
         return read

@@ -1,4 +1,4 @@
-"""Hard search whose key is an item's cluster in one k-means of the whole catalogue."""
+"""Hard search whose key is an item's cluster in one k-means of the training period's items."""
 
 from dataclasses import dataclass
 
@@ -25,10 +25,14 @@ class Similar(Matching):
     def keys_of(self, column: str, catalog: Catalog, learned: Learned, items: Array) -> Bags:
         return Bags.of(learned["key"][items])
 
-    def learn(self, histories: Histories, vectors: Vectors, part: int, parts: int) -> Learned:
+    def learn(
+        self, histories: Histories, catalog: Catalog, vectors: Vectors, part: int, parts: int
+    ) -> Learned:
         """Every part fits the same centres to the same sample, then assigns its own items."""
-        count = min(self.items, LOOKUP)
-        sample = vectors(np.arange(count) * self.items // count)
+        assert catalog.training_items is not None
+        fitted = catalog.training_items()
+        count = min(len(fitted), LOOKUP)
+        sample = vectors(fitted[np.arange(count) * len(fitted) // count].astype(np.int64))
         known = sample.any(1)
         centres = k_means(sample[known] if known.any() else sample, self.clusters)
         turns, keys = -(-self.items // (parts * LOOKUP)), []

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -45,6 +46,8 @@ Reader = Callable[[Rows], Spans]  # one that holds an index also has `nbytes`
 class Source(ABC):
     """A hashable description. Towers that ask for equal sources share one sequence."""
 
+    draws_items: ClassVar[bool] = False  # if so, training rows bring `shared` items to draw from
+
     @property
     @abstractmethod
     def key(self) -> str:
@@ -69,7 +72,9 @@ class Source(ABC):
     def cost(self, lengths: Array) -> Array:
         """About how many entries it gives rows with histories of these lengths."""
 
-    def learn(self, histories: Histories, vectors: Vectors, part: int, parts: int) -> Learned:
+    def learn(
+        self, histories: Histories, catalog: Catalog, vectors: Vectors, part: int, parts: int
+    ) -> Learned:
         """One part of what `open` needs to know from the embeddings; most sources need nothing.
 
         The parts' arrays are concatenated in order. `vectors` may be a collective call: every

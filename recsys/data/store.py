@@ -3,7 +3,7 @@
 Every id and code is a small integer, and 0 always means unknown or missing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ SECOND = 1_000_000_000  # times are int64 nanoseconds since the epoch
 NEGATIVE, POSITIVE = 1, 2  # the codes of a label column
 COMPLETION = "completion"  # the column of play_time / duration
 COMPLETION_LEVELS = 20  # its code is 1 + min(floor(ratio * levels), levels - 1)
+_BLOCK = 1 << 22  # events read at a time
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -62,6 +63,14 @@ class Histories:
     codes: Mapping[str, Array] = field(default_factory=dict)  # column -> [events] integers
 
 
+def items_at(histories: Histories, positions: Array, items: int) -> Array:
+    """The distinct known items of those events, ascending."""
+    present = np.zeros(items, bool)
+    for first in range(0, len(positions), _BLOCK):
+        present[histories.item[positions[first : first + _BLOCK]]] = True
+    return 1 + np.flatnonzero(present[1:]).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class Catalog:
     """What is known of items and users apart from their events. Row 0 has only empty bags.
@@ -72,6 +81,7 @@ class Catalog:
     items: Mapping[str, Bags]  # `author_id` and `category` if there are any, and profile features
     users: Mapping[str, Bags]
     vectors: Array | None = None  # [items, width] float32, pretrained; zero where there is none
+    training_items: Callable[[], Array] | None = None  # ascending; only they may shape a fit
 
 
 @dataclass(frozen=True)

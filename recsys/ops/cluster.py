@@ -44,6 +44,8 @@ def cluster(
 
 def k_means(vectors: Array, k: int) -> Array:
     """[n, D] -> [at most k, D] centres: a few of Lloyd's rounds from k-means++, on a sample."""
+    if not len(vectors):
+        return np.zeros((1, vectors.shape[1]), vectors.dtype)
     if vectors.dtype == np.float32:
         return cluster_cpu.k_means(np.ascontiguousarray(vectors), np.arange(len(vectors)), k)
     count = min(len(vectors), SAMPLE * k)

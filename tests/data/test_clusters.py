@@ -36,7 +36,7 @@ def alone(log, user, keep=slice(None)):
 def test_a_window_stands_for_exactly_its_events_in_time_order():
     log = histories([0, 3, 54, 55, 299, 1000])
     rows = requests(log, *some_requests(log, each=30))
-    spans = SOURCE.open(log, catalog(), SOURCE.learn(log, Vectors(), 0, 1))(rows)
+    spans = SOURCE.open(log, catalog(), SOURCE.learn(log, catalog(), Vectors(), 0, 1))(rows)
     assert spans.lengths.sum() == len(spans.item)
     assert spans.size.max() == SOURCE.gamma
     for user, cut, start, stop in zip(rows.user, rows.cut, spans.start, spans.stop, strict=True):
@@ -49,7 +49,7 @@ def test_a_window_stands_for_exactly_its_events_in_time_order():
 def test_rows_near_in_time_share_their_entries():
     log = histories([300])
     rows = requests(log, [1] * 30, log.time[265:295], [1] * 30)
-    spans = SOURCE.open(log, catalog(), SOURCE.learn(log, Vectors(), 0, 1))(rows)
+    spans = SOURCE.open(log, catalog(), SOURCE.learn(log, catalog(), Vectors(), 0, 1))(rows)
     assert len(spans.item) == spans.stop[-1] - spans.start[-1] < 150
 
 
@@ -57,7 +57,7 @@ def test_an_unknown_completion_is_a_group_of_its_own():
     log = histories([55])
     log.item[:], log.codes[COMPLETION][:] = 1, np.resize([0, 1, 3, 5, 20], 55)
     log = replace(log, codes={COMPLETION: log.codes[COMPLETION]})
-    learned = replace(SOURCE, gamma=20).learn(log, Vectors(), 0, 1)
+    learned = replace(SOURCE, gamma=20).learn(log, catalog(), Vectors(), 0, 1)
     found = zip(learned["code_0"], learned["size"], strict=True)
     assert sorted(found) == [(0, 10), (2, 20), (5, 10), (20, 10)]
 
@@ -65,10 +65,10 @@ def test_an_unknown_completion_is_a_group_of_its_own():
 @pytest.mark.parametrize("parts", [2, 3, 40])
 def test_parts_make_the_whole_in_equally_many_bounded_lookups(parts, monkeypatch):
     log = histories([700, 0, 60, 420])
-    whole = SOURCE.learn(log, Vectors(), 0, 1)
+    whole = SOURCE.learn(log, catalog(), Vectors(), 0, 1)
     monkeypatch.setattr(clusters, "LOOKUP", 100)
     lookups = [Vectors() for _ in range(parts)]
-    pieces = [SOURCE.learn(log, lookups[part], part, parts) for part in range(parts)]
+    pieces = [SOURCE.learn(log, catalog(), lookups[part], part, parts) for part in range(parts)]
     np.testing.assert_equal(
         {name: np.concatenate([p[name] for p in pieces]) for name in whole}, whole
     )

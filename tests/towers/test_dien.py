@@ -48,22 +48,24 @@ def test_auxiliary_loss(monkeypatch):
 def test_the_loss_raises_the_next_item_and_lowers_the_drawn_one():
     bench, log = bench_of(DIEN), histories([2])
     log.item[:] = 5, 6
-    batch = bench.batch(log, requests(log, [1], [2 * EPOCH], [5]))
+    rows = replace(requests(log, [1], [2 * EPOCH], [5]), shared=np.array([6, 9]))
+    batch = bench.batch(log, rows)
     context = bench.model.context(batch, bench.tables.embed(batch))
     tower = bench.model.train().towers[0]
     real, drawn = (context.history(source) for source in tower.sources)
+    assert batch.item_ids[drawn.slots[1]] == 9
     h = states(tower.extractor, real.embed(torch.tensor([0])))[1]
     true, false = (h @ context.items[each.slots[1]] for each in (real, drawn))
     expected = -true.sigmoid().log() - (1 - false.sigmoid()).log()
     torch.testing.assert_close(tower(context).losses["next_event"][0], expected)
 
 
-def test_negatives_are_other_known_items_whatever_the_batch():
+def test_negatives_are_other_shared_items_whatever_the_batch():
     log = histories([3000, 3000])
-    read = Negatives("negatives", 3000, ITEMS).open(log, catalog(), {})
-    rows = requests(log, [1, 2], [2 * EPOCH] * 2, [5, 5])
+    read = Negatives("negatives", 3000).open(log, catalog(), {})
+    rows = replace(requests(log, [1, 2], [2 * EPOCH] * 2, [5, 5]), shared=np.arange(1, ITEMS, 2))
     drawn = read(rows).item
     assert (drawn != log.item).all()
-    assert set(drawn) == set(range(1, ITEMS))
+    assert set(drawn) == set(rows.shared)
     np.testing.assert_array_equal(read(rows.part(1, 2)).item, drawn[3000:])
     assert (read(replace(rows, noise=rows.noise + 1)).item != drawn).mean() > 0.9

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 
 from recsys.data import similar
 from recsys.ops.cluster import assign, k_means
-from tests.bench import EPOCH, ITEMS, histories, requests
+from tests.bench import EPOCH, ITEMS, catalog, histories, requests
 from tests.towers.equations import bench_of, check, rows_by_hand
 from tests.towers.test_sim import exact_search
 
@@ -33,7 +35,19 @@ def test_any_number_of_parts_gives_the_same_keys_and_none_to_unknown_items(monke
         assert len(ids) <= 64
         return table[ids]
 
-    one = source.learn(None, vectors, 0, 1)["key"]
-    three = np.concatenate([source.learn(None, vectors, part, 3)["key"] for part in range(3)])
+    known = catalog()
+    one = source.learn(None, known, vectors, 0, 1)["key"]
+    three = np.concatenate([source.learn(None, known, vectors, i, 3)["key"] for i in range(3)])
     assert one.tolist() == three.tolist()
     assert np.flatnonzero(one == 0).tolist() == [0, 5, 6]
+
+
+def test_items_that_come_after_training_are_assigned_but_move_no_centre():
+    (source,) = bench_of(TOWER).model.inputs.sources
+    known = replace(catalog(), training_items=lambda: np.arange(1, 200))
+    table = np.random.default_rng(0).standard_normal((ITEMS, 8), np.float32)
+    before = source.learn(None, known, table.__getitem__, 0, 1)["key"]
+    table[200:] = 5 + table[200:]
+    after = source.learn(None, known, table.__getitem__, 0, 1)["key"]
+    assert before[:200].tolist() == after[:200].tolist()
+    assert after[200:].all()

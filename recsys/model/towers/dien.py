@@ -26,7 +26,7 @@ class InterestEvolution(Tower):
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         self.config, self.source = config, bounded(shapes.recent(config.length))
-        self.negatives = Negatives("negatives", self.source.length, shapes.inputs.items)
+        self.negatives = Negatives("negatives", self.source.length)
         self.sources = (self.source, self.negatives)
         self.width = item = shapes.item
         self.extractor = nn.GRU(item, item, batch_first=True)

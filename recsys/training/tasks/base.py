@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from recsys.data.draws import items_at, shared_sample
+from recsys.data.draws import shared_sample
 from recsys.data.rows import Rows
 from recsys.data.sampler import Sampler, chunks, history_lengths
-from recsys.data.store import POSITIVE, Array
+from recsys.data.store import POSITIVE, Array, items_at
 from recsys.errors import UserError
 from recsys.evaluation.ranking import Places
 from recsys.model.ranker import Output
@@ -55,7 +55,10 @@ class Task(ABC):
             if step < steps:
                 return replace(self._next_item_rows(step), stage=stage)
             step -= steps
-        return self._main_rows(step)
+        rows = self._main_rows(step)
+        if any(source.draws_items for source in self._engine.model.inputs.sources):
+            return replace(rows, shared=self._shared(step))
+        return rows
 
     @abstractmethod
     def measure(
@@ -91,11 +94,11 @@ class Task(ABC):
             raise UserError(f"{self._dataset.path} has no positive training row to predict")
         return self._sampler(positives)
 
+    def _shared(self, step: int) -> Array:
+        return shared_sample(self._pool, self._settings.shared_negatives, self._settings.seed, step)
+
     def _next_item_rows(self, step: int) -> Rows:
-        shared = shared_sample(
-            self._pool, self._settings.shared_negatives, self._settings.seed, step
-        )
-        return replace(self._next_items.rows(step), shared=shared)
+        return replace(self._next_items.rows(step), shared=self._shared(step))
 
     def _positive(self, positions: Array) -> Array:
         labels = self._dataset.schema.labels
