@@ -22,7 +22,9 @@ class ClickHead(nn.Module):
     def __init__(self, config: HeadConfig, shapes: Shapes, widths: Sequence[int]) -> None:
         super().__init__()
         self.cross = config.cross
-        self.loss_names = ("click", *shapes.inputs.labels[1:])
+        # `click` is the main label's loss, whatever a further label is called.
+        further = ("click_label" if name == "click" else name for name in shapes.inputs.labels[1:])
+        self.loss_names = ("click", *further)
         inputs = sum(widths) + shapes.item * (1 + config.cross * len(widths)) + shapes.profile
         self.mlp = mlp(inputs, config.hidden, len(self.loss_names), config.dropout)
 

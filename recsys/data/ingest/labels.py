@@ -22,12 +22,13 @@ def rules_for(options: Options, held: Dataset | None, columns: list[str]) -> Rul
     if "label" in columns and all(label.column != "label" for label in labels):
         labels.insert(0, Label(name="label", column="label"))
     labels[:1] = [label.model_copy(update={"name": "label"}) for label in labels[:1]]
-    taken = {*ROLES, *columns} - {"label"}
+    reserved = {*ROLES, "score"}  # predictions have a column of that name
+    taken = {*reserved, *columns} - {"label"}
     for label in labels:
         if label.column not in columns:
             hint = suggest(label.column, columns)
             raise UserError(f"--label {str(label)!r}: the events have no such column; {hint}")
-        is_own_column = label.name == label.column and label.name not in ROLES
+        is_own_column = label.name == label.column and label.name not in reserved
         if (label.name in taken and not is_own_column) or sum(
             x.name == label.name for x in labels
         ) > 1:
