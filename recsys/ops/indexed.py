@@ -32,6 +32,7 @@ def dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     path = path_of(table)
     if path == "reference":
         return queries @ gather(table, index).mT
+    _check(queries, table, index, table.shape[1])
     return _Dot.apply(_fit(queries, path), _fit(table, path), index.long().contiguous(), path)
 
 
@@ -40,6 +41,7 @@ def pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
     path = path_of(table)
     if path == "reference":
         return weights @ gather(table, index)
+    _check(weights, table, index, index.shape[1])
     weights = weights.float().contiguous()
     pooled = _Pool.apply(weights, _fit(table, path), index.long().contiguous(), path)
     return pooled if pooled.shape[2] == table.shape[1] else pooled[..., : table.shape[1]]
@@ -58,6 +60,19 @@ def nonzero_rows(table: Tensor) -> Tensor:
 def masked_softmax(scores: Tensor, real: Tensor) -> Tensor:
     """Softmax over the last axis where `real`, and zero elsewhere, also if nothing is real."""
     return scores.masked_fill(~real, torch.finfo(scores.dtype).min).softmax(-1) * real
+
+
+def check_rows(table: Tensor, index: Tensor) -> None:
+    """The CPU's kernels check no bounds, and a tower's mistake must not reach other memory."""
+    if index.is_cpu and index.numel() and (last := int(index.max())) >= len(table):
+        raise IndexError(f"row {last} of a table of {len(table)}: positions in place of slots?")
+
+
+def _check(values: Tensor, table: Tensor, index: Tensor, last: int) -> None:
+    if (len(values), values.shape[2:], index.dim()) != (len(index), (last,), 2):
+        given = ", ".join(str(list(tensor.shape)) for tensor in (values, table, index))
+        raise ValueError(f"the shapes {given} do not fit")
+    check_rows(table, index)
 
 
 def _fit(vectors: Tensor, path: Path) -> Tensor:

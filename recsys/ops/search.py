@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from recsys.ops import Array, search_cpu, search_torch
+from recsys.ops.indexed import check_rows
 from recsys.ops.paths import path_of
 from recsys.ops.simd import LANES, threads
 
@@ -78,6 +79,9 @@ def _search_compiled(
     windows: Array,
     found: Tensor,
 ) -> None:
+    check_rows(keys, slots)
+    if (len(queries), *queries.shape[2:]) != (len(start), keys.shape[1]):
+        raise ValueError(f"{len(start)} windows, queries {queries.shape}, keys {keys.shape}")
     if bias is None:
         none = torch.zeros(0, dtype=torch.int64)
         zero = torch.zeros(1, queries.shape[1])

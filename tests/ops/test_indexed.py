@@ -34,6 +34,16 @@ def test_compiled_equals_torch_in_outputs_and_gradients(in_place, rows, heads, c
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
+def test_a_wrong_index_or_shape_is_refused_before_a_kernel_runs():
+    table, index = torch.randn(3, 16), torch.tensor([[0, 2]])
+    with pytest.raises(IndexError, match="row 3 of a table of 3"):
+        gather(table, index + 1)
+    with pytest.raises(ValueError, match="do not fit"):
+        dot(torch.randn(1, 1, 32), table, index)
+    with pytest.raises(ValueError, match="do not fit"):
+        pool(torch.randn(2, 1, 2), table, index)
+
+
 def test_nothing_to_attend_gives_zero():
     out = attend(torch.randn(1, 2, 16), torch.randn(3, 16), torch.full((1, 4), -1))
     assert out.count_nonzero() == 0

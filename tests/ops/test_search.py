@@ -76,3 +76,11 @@ def test_a_short_window_beside_a_long_one_yields_only_its_own_events():
     start, stop = torch.tensor([0, 3]), torch.tensor([3, 10_003])
     found = top_k(-torch.ones(2, 1, 8), keys, slots, start, stop, 50)
     assert chosen(found) == [[0, 1, 2], list(range(9953, 10_003))]
+
+
+def test_keys_that_do_not_fit_are_refused_before_the_scan():
+    (queries, keys, *events), _ = problem(0, 200, 1, 50, False, torch.float32)
+    with pytest.raises(IndexError):
+        top_k(queries, keys[:10], *events, 5)
+    with pytest.raises(ValueError, match="9 windows"):
+        top_k(queries, keys[:, :8], *events, 5)
