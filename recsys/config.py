@@ -15,7 +15,6 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -27,8 +26,11 @@ _PART = re.compile(r"model\.(fusion|towers\.[^.]+)")
 _SECTION = re.compile(r"history|features|loss|train|sharding|model(\.(towers|head|widths))?")
 
 MAX_HISTORY = 1_000_000
-Width = Annotated[int, Field(gt=0, multiple_of=4)]  # FBGEMM's rule
+Width = Annotated[int, Field(gt=0, le=2048, multiple_of=4)]  # FBGEMM wants multiples of 4
 Length = Annotated[int, Field(gt=0, le=MAX_HISTORY)]
+Kept = Annotated[int, Field(gt=0, le=10_000)]  # events that a search or a sample keeps for a row
+Heads = Annotated[int, Field(gt=0, le=64)]
+Units = Annotated[int, Field(gt=0, le=8192)]  # of a hidden layer
 Placement = Literal["auto", "table", "columns", "rows"]
 Interval = Annotated[int, Field(gt=0, le=4096)]  # in units of a user's smallest gap
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -70,7 +72,7 @@ class Widths(Settings):
 
 class HeadConfig(Settings):
     type: Literal["click", "next-item"] = "click"
-    hidden: tuple[PositiveInt, ...] = (256, 128)
+    hidden: tuple[Units, ...] = (256, 128)
     dropout: Share = 0.0
     cross: bool = False  # click: also feed each interest times the candidate
     similarity: Literal["dot", "cosine", "distance"] = "dot"  # next item: of query and item
@@ -92,10 +94,10 @@ class TrainConfig(Settings):
     batch_size: PositiveInt = 1024  # scored rows a step, over all ranks
     rows_per_history: PositiveInt = 32
     shared_negatives: PositiveInt = 2048  # of a softmax; with no more items than this, it is full
-    negatives_per_row: PositiveInt = 4  # of a click model on a log without labels
+    negatives_per_row: Annotated[int, Field(gt=0, le=1000)] = 4  # of a click model without labels
     item2vec_epochs: NonNegativeFloat = 0.0  # of fitting the item vectors alone, first
     item2vec_window: Length = 5
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     lr: PositiveFloat = 2e-3  # AdamW, for the towers and the head
     weight_decay: NonNegativeFloat = 0.0
     average_weights: bool = False  # validate and export a running mean of the dense weights

@@ -73,6 +73,11 @@ def test_a_bad_file_names_its_fault(tmp_path, text, message):
         ("model.towers.long.type=nowhere:Tower", "cannot import 'nowhere'"),
         ("model.towers.long.type=clsr", "is not a tower"),
         ("model.towers.shrt=null", "did you mean 'short'"),
+        ("model.towers.long.k=1e6", "long.k: .* less than or equal to 10000"),
+        ("model.towers.long.heads=1e5", "long.heads: .* less than or equal to 64"),
+        ("model.head.hidden=[1e9]", "hidden.0: .* less than or equal to 8192"),
+        ("model.widths.item=4e9", "widths.item: .* less than or equal to 2048"),
+        ("train.seed=99999999999999999999", "train.seed"),
         ("loss.gus=1", "did you mean 'gsu'"),
         ("features.context=[label]", "'label' is an outcome"),
         ("features.ignore=[color]", "did you mean 'colour'"),
@@ -81,6 +86,20 @@ def test_a_bad_file_names_its_fault(tmp_path, text, message):
 def test_a_mistake_is_named_by_its_key(override, message):
     with pytest.raises(UserError, match=message):
         Ranker(config.load("sim-soft", [override]), SCHEMA)
+
+
+@pytest.mark.parametrize("tower", ["din", "avg-pool", "attention", "clsr-long", "sdim", "dien"])
+def test_a_tower_that_weighs_every_event_refuses_a_window_that_would_not_fit(tower):
+    changes = {"model.towers.recent.type": tower, "history.max_length": 1_000_000}
+    with pytest.raises(UserError, match=r"recent: it reads at most [\d,]+ events, not 1,000,000"):
+        Ranker(config.load("din", changes), SCHEMA)
+
+
+@pytest.mark.parametrize("preset", ["dien", "sim-soft", "hybrid"])
+def test_a_presets_loss_weights_do_not_stop_its_towers_from_being_replaced(preset):
+    towers = dict.fromkeys(config.load(preset).model.towers)
+    changes = {"model.towers": towers, "model.fusion": None}
+    assert Ranker(config.load(preset, changes), SCHEMA).loss_weights == {"click": 1}
 
 
 def test_a_mistyped_key_is_refused_before_anything_heavy_loads():

@@ -11,11 +11,16 @@ from tests import bench
 from tests.bench import EPOCH, ITEMS, PRESETS, Bench, histories, requests, some_requests
 
 LENGTHS = [0, 1, 3, 99, 100, 101, 700, 2600]  # around the presets' K, and well past it
+VARIANTS = {
+    "sim-vectors": ("sim-soft", {"model.towers.long.type": "sim-vectors"}),
+    "positive hybrid": ("hybrid", {"history.events": "positive"}),
+    "no towers": ("din", {"model.towers.recent": None}),
+}
 
 
-@pytest.fixture(scope="module", params=PRESETS)
+@pytest.fixture(scope="module", params=[*PRESETS, *VARIANTS])
 def model(request):
-    return Bench(request.param)
+    return Bench(*VARIANTS.get(request.param, [request.param]))
 
 
 def another_future(log, now):
@@ -51,6 +56,27 @@ def moved_by_the_future(model, leak=0):
 
 def test_a_score_depends_on_nothing_at_or_after_its_time(model):
     assert not moved_by_the_future(model)
+
+
+def losses(model, log, rows):
+    """[R, losses] as in training, but with the same dropout: none."""
+    batch = model.batch(log, replace(rows, shared=np.arange(1, 9, dtype=np.int32)))
+    for module in model.model.modules():
+        module.training = not isinstance(module, torch.nn.Dropout)
+    try:
+        with torch.no_grad():
+            return torch.stack(list(model.run(batch).losses.values()), 1)
+    finally:
+        model.model.eval()
+
+
+def test_a_rows_losses_depend_neither_on_its_future_nor_on_other_rows(model):
+    log = histories([40, 700])
+    now, later = log.time[600], log.time[610]
+    alone = losses(model, log, requests(log, [2], [now], [6]))
+    other = another_future(log, now)
+    beside = losses(model, other, requests(other, [1, 2, 2], [now, now, later], [5, 6, 7]))
+    torch.testing.assert_close(beside[1:2], alone, atol=1e-4, rtol=1e-4)
 
 
 def test_that_check_notices_a_planted_leak():

@@ -9,21 +9,17 @@ from torchmetrics.functional.classification import binary_calibration_error
 from recsys.data.rows import runs_of
 from recsys.data.store import Array
 from recsys.errors import UserError
+from recsys.evaluation.bands import by_history_length
 
 METRICS = {"auc": 1, "gauc": 1, "logloss": -1, "ece": -1}  # and which way is better
-_LENGTH_EDGES = 10 ** np.arange(7)  # histories of 0, 1-9, 10-99, ... events
 
 
 def report(labels: Array, scores: Array, users: Array, lengths: Array) -> dict[str, Any]:
     """All metrics, overall and by the length of the history behind the row."""
     if bad := np.count_nonzero(~np.isfinite(scores)):
         raise UserError(f"{bad} of {len(scores)} scores are not finite: the model has diverged")
-    bands, by_length = _LENGTH_EDGES.searchsorted(lengths, side="right"), []
-    for band in np.unique(bands):
-        rows = bands == band
-        shortest = int(_LENGTH_EDGES[band - 1]) if band else 0
-        by_length.append({"from": shortest} | metrics(labels[rows], scores[rows], users[rows]))
-    return metrics(labels, scores, users) | {"by_history_length": by_length}
+    bands = by_history_length(lengths, lambda at: metrics(labels[at], scores[at], users[at]))
+    return metrics(labels, scores, users) | bands
 
 
 def metrics(labels: Array, scores: Array, users: Array) -> dict[str, Any]:

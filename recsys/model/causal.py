@@ -16,9 +16,8 @@ from torch import Tensor, nn
 
 from recsys.config import Share
 from recsys.data.rows import runs_of
-from recsys.errors import UserError
 from recsys.model.context import Context, History
-from recsys.model.sharing import Prefixes
+from recsys.model.sharing import Prefixes, bounded
 from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
 from recsys.ops.indexed import gather
 from recsys.ops.search import window_positions
@@ -103,12 +102,7 @@ class CausalTower(Tower):
 
     def __init__(self, config: CausalConfig, shapes: Shapes) -> None:
         super().__init__()
-        self._window = source = shapes.recent(config.length)
-        if source.length > MAX_LENGTH:
-            raise UserError(
-                f"it reads at most {MAX_LENGTH:,} events, not {source.length:,}: "
-                "set its length, or lower history.max_length"
-            )
+        self._window = source = bounded(shapes.recent(config.length), MAX_LENGTH)
         self.sources, self.length, self.width = (source,), source.length, shapes.item
         self.pretrain_epochs = config.pretrain_epochs
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from recsys.model.context import History
+from recsys.model.context import Context, History
 from recsys.model.layers import near_identity
-from recsys.model.tower import Attention, Interest, Shapes
+from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import dot, masked_softmax, pool
 
 
@@ -39,3 +39,18 @@ class ExactSearch(nn.Module):
             pooled=items.mean(1),
             attention=Attention(history, positions, weights),
         )
+
+
+class SearchTower(Tower):
+    """A search, and then the exact unit. Unless it overrides `forward`, its source searches."""
+
+    def attend_with(self, shapes: Shapes, heads: int) -> None:
+        self.esu = ExactSearch(shapes, heads)
+        self.width = self.esu.width
+
+    def forward(self, context: Context) -> Interest:
+        with context.timed("esu"):
+            return self.opened(context.history(*self.sources))
+
+    def opened(self, history: History) -> Interest:
+        return self.esu(history, history.positions())

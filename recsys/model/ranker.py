@@ -85,7 +85,8 @@ class Ranker(nn.Module):
         names = [name for part in (self.head, *parts.values()) for name in part.loss_names]
         names += self.stages
         self.loss_weights = {name: config.loss.get(name, 1.0) for name in names}
-        known = {*names, "click", "gsu", "contrastive"}
+        # A preset's weights stay valid when an override replaces the part that they weigh.
+        known = {*names, "click", "gsu", "contrastive", "next_event"}
         for name in config.loss.keys() - known:
             raise UserError(f"loss.{name}: this model has no such loss; {suggest(name, known)}")
 

@@ -15,6 +15,7 @@ from recsys.ops.indexed import gather
 from recsys.ops.search import window_positions
 
 MOST_STEPS = 2000  # of a recurrence
+MOST_WEIGHED = 20_000  # events of a window that is weighed whole, with no search
 
 
 def one_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,7 +82,7 @@ def recur(net: nn.RNNBase, events: Tensor) -> Tensor:
 
 
 def bounded(source: Recent, most: int = MOST_STEPS) -> Recent:
-    """For towers that hold a vector for every row and event, which a long window would not fit."""
+    """For towers that hold something for every row and event: a long window would not fit."""
     if source.length > most:
         raise UserError(
             f"it reads at most {most:,} events, not {source.length:,}; "

@@ -1,6 +1,7 @@
 """The mean of a window's events."""
 
 from recsys.model.context import Context
+from recsys.model.sharing import MOST_WEIGHED, bounded
 from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
 
 
@@ -10,7 +11,7 @@ class AveragePool(Tower):
 
     def __init__(self, config: WindowConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.sources = (shapes.recent(config.length),)
+        self.sources = (bounded(shapes.recent(config.length), MOST_WEIGHED),)
         self.width = shapes.item
 
     def forward(self, context: Context) -> Interest:

@@ -1,10 +1,10 @@
 """Caser (Tang and Wang, WSDM 2018): the last few events as an image, convolved both ways."""
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import nn
 
-from recsys.config import Settings, Share
+from recsys.config import Settings, Share, Units
 from recsys.model.causal import Dropout
 from recsys.model.context import Context
 from recsys.model.tower import Interest, Shapes, Tower
@@ -13,8 +13,8 @@ from recsys.model.tower import Interest, Shapes, Tower
 class Caser(Tower):
     class Config(Settings):
         length: int = Field(5, gt=0, le=32)  # the horizontal filters' work grows as its cube
-        horizontal: PositiveInt = 16  # filters of each height, from 1 to `length`
-        vertical: PositiveInt = 4
+        horizontal: Units = 16  # filters of each height, from 1 to `length`
+        vertical: Units = 4
         dropout: Share = 0.2
 
     sees_candidate = False

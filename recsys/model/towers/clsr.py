@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 
-from recsys.config import Length
+from recsys.config import Kept, Units
 from recsys.errors import UserError, suggest
 from recsys.model.context import Context, History
 from recsys.model.layers import mlp
@@ -30,12 +30,12 @@ class ContrastiveGate(Fusion):
         keep: bool = False  # the head also gets both interests, beside the gated one
         gate: Annotated[float, Field(ge=0, le=1)] | None = None  # a fixed g: the paper's ablation
         gate_length: int = Field(50, gt=0, le=MOST_STEPS)  # events that the gate's GRU reads
-        hidden: tuple[PositiveInt, ...] = (64,)  # of the gate
+        hidden: tuple[Units, ...] = (64,)  # of the gate
         contrast: Literal["triplet", "bpr"] = "triplet"
         margin: NonNegativeFloat = 1.0
-        recent: Length = 3  # k, the events in the short proxy
+        recent: Kept = 3  # k, the events in the short proxy
         threshold: NonNegativeInt = 5  # l_t: only longer histories have proxies
-        sample: Length = 256  # events in the long proxy
+        sample: Kept = 256  # events in the long proxy
 
     loss_names = ("contrastive",)
 

@@ -1,12 +1,12 @@
 """CLSR's long-term encoder (Zheng et al., WWW 2022): the user attends over the history."""
 
 import torch
-from pydantic import PositiveInt
 from torch import nn
 
+from recsys.config import Units
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
-from recsys.model.sharing import PrefixConfig, Prefixes
+from recsys.model.sharing import MOST_WEIGHED, PrefixConfig, Prefixes, bounded
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import masked_softmax, pool
 
@@ -15,13 +15,13 @@ class LongTermEncoder(Tower):
     """v_j = W_l e_j; a = softmax_j MLP([v_j ; q_l ; v_j - q_l ; v_j * q_l]); u_l = Σ a_j e_j."""
 
     class Config(PrefixConfig):
-        hidden: PositiveInt = 32
+        hidden: Units = 32
 
     sees_candidate = False
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
-        self.config, self.source = config, shapes.recent(config.length)
+        self.config, self.source = config, bounded(shapes.recent(config.length), MOST_WEIGHED)
         self.sources = (self.source,)
         query = shapes.user or shapes.item
         # q_l is the user's embedding; where users have none, they all share one learned query.

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
 from torch import nn
 
+from recsys.config import Units
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
 from recsys.model.sharing import PrefixConfig, Prefixes, bounded, distinct_windows, recur
@@ -20,7 +20,7 @@ class ShortTermEncoder(Tower):
 
     class Config(PrefixConfig):
         recurrence: Literal["lstm", "gru"] = "lstm"
-        hidden: PositiveInt = 32
+        hidden: Units = 32
 
     sees_candidate = False
 

@@ -4,8 +4,8 @@ Attention weights sum to one, so they lose how many events matched. These keep i
 """
 
 import torch
-from pydantic import PositiveInt
 
+from recsys.config import Units
 from recsys.data.counting import BANDS, FADED, MEASURES, NEWEST, Counting
 from recsys.model.context import Context
 from recsys.model.layers import mlp
@@ -14,7 +14,7 @@ from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
 
 class Counts(Tower):
     class Config(WindowConfig):
-        hidden: tuple[PositiveInt, ...] = (128,)
+        hidden: tuple[Units, ...] = (128,)
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()

@@ -1,22 +1,24 @@
 """DIN (Zhou et al., KDD 2018): an MLP weighs each event against the candidate."""
 
-from pydantic import PositiveInt
-
+from recsys.config import Units
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
+from recsys.model.sharing import bounded
 from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
 from recsys.ops.indexed import masked_softmax
+
+_MOST_EVENTS = 5000  # it holds a vector for every row and event
 
 
 class DeepInterest(Tower):
     class Config(WindowConfig):
-        hidden: PositiveInt = 32
+        hidden: Units = 32
         softmax: bool = False  # the paper leaves the weights as they are, to keep their intensity
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
-        self.sources = (shapes.recent(config.length),)
+        self.sources = (bounded(shapes.recent(config.length), _MOST_EVENTS),)
         self.unit = ActivationUnit(shapes.item, config.hidden)
         self.width = shapes.item
 

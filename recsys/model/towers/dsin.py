@@ -6,9 +6,10 @@ Shapes: K sessions of T events for each of W distinct windows; S distinct sessio
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
+from recsys.config import Heads, Units
 from recsys.data.store import SECOND
 from recsys.errors import UserError
 from recsys.model.context import Context, History, at
@@ -26,8 +27,8 @@ class DeepSession(Tower):
         gap_minutes: float = Field(30, ge=0, le=1e7)  # a longer pause ends a session
         sessions: Count = 5  # K, the newest
         events: Count = 10  # T, the newest of each session
-        heads: PositiveInt = 4
-        hidden: PositiveInt = 128  # of the feed-forward net
+        heads: Heads = 4
+        hidden: Units = 128  # of the feed-forward net
         encoding: Literal["bias", "sinusoidal"] = "bias"  # sinusoidal: the paper's DSIN-PE
         interaction: bool = True  # off: the paper's ablation without the Bi-LSTM and its unit
 

@@ -1,28 +1,27 @@
 """ETA (Chen et al., 2021): the top K events by the Hamming distance between hashes."""
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
-from recsys.config import Length
-from recsys.model.context import Context, History
-from recsys.model.esu import ExactSearch
+from recsys.config import Heads, Kept
+from recsys.model.context import Context
+from recsys.model.esu import SearchTower
 from recsys.model.hashing import SimHash
-from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Interest, Shapes, WindowConfig
 
 
-class HashSearch(Tower):
+class HashSearch(SearchTower):
     class Config(WindowConfig):
-        k: Length = 100
+        k: Kept = 100
         bits: int = Field(64, gt=0, le=1024)
-        heads: PositiveInt = 4
+        heads: Heads = 4
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
-        self.sources = (shapes.recent(config.length),)
-        self.hash = SimHash(shapes.item, config.bits)
         self.searched = shapes.recent(config.length)
-        self.esu = ExactSearch(shapes, config.heads)
-        self.width = self.esu.width
+        self.sources = (self.searched,)
+        self.hash = SimHash(shapes.item, config.bits)
+        self.attend_with(shapes, config.heads)
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
@@ -33,6 +32,3 @@ class HashSearch(Tower):
             found = history.search(query, signs, self.config.k)
         with context.timed("esu"):
             return self.esu(history, found)
-
-    def opened(self, history: History) -> Interest:
-        return self.esu(history, history.positions())

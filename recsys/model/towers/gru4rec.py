@@ -1,15 +1,15 @@
 """GRU4Rec (Hidasi et al., ICLR 2016): a GRU's state after the last event."""
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from recsys.config import Units
 from recsys.model.causal import CausalConfig, CausalTower, Dropout, Sequences
 from recsys.model.tower import Shapes
 
 
 class Recurrent(CausalTower):
     class Config(CausalConfig):
-        hidden: PositiveInt = 128
+        hidden: Units = 128
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__(config, shapes)

@@ -8,10 +8,10 @@ from typing import Literal, cast
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
-from recsys.config import Interval
+from recsys.config import Heads, Interval, Units
 from recsys.errors import UserError
 from recsys.model.causal import CausalConfig, CausalTower, Dropout, Sequences
 from recsys.model.intervals import scaled_intervals
@@ -34,9 +34,9 @@ class Block(nn.Module):
 
 class SelfAttention(CausalTower):
     class Config(CausalConfig):
-        layers: PositiveInt = 2
-        heads: PositiveInt = 1
-        hidden: PositiveInt = 128  # of the feed-forward nets
+        layers: int = Field(2, gt=0, le=64)
+        heads: Heads = 1
+        hidden: Units = 128  # of the feed-forward nets
         positions: Literal["input", "attention"] = "input"  # attention: added to keys and values
         intervals: bool = False
         max_interval: Interval = 256

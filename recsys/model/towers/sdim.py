@@ -5,7 +5,7 @@ from pydantic import Field
 
 from recsys.model.context import Context
 from recsys.model.hashing import SimHash
-from recsys.model.sharing import bounded
+from recsys.model.sharing import MOST_WEIGHED, bounded
 from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
 
 
@@ -19,7 +19,7 @@ class HashSampling(Tower):
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
-        self.sources = (bounded(shapes.recent(config.length), 20_000),)
+        self.sources = (bounded(shapes.recent(config.length), MOST_WEIGHED),)
         self.hash = SimHash(shapes.item, config.signatures * config.bits)
         self.width = shapes.item
 

@@ -1,20 +1,19 @@
 """SIM with hard search (Pi et al., CIKM 2020): the newest events in the candidate's category."""
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
-from recsys.config import Length, Settings
+from recsys.config import Heads, Kept, Settings
 from recsys.data.matching import Matching
 from recsys.errors import UserError, suggest
-from recsys.model.context import Context, History
-from recsys.model.esu import ExactSearch
-from recsys.model.tower import Interest, Shapes, Tower
+from recsys.model.esu import SearchTower
+from recsys.model.tower import Shapes
 
 
-class HardSearch(Tower):
+class HardSearch(SearchTower):
     class Config(Settings):
         key: str | tuple[str, ...] = Field("category", min_length=1)  # or levels, finest first
-        k: Length | tuple[Length, ...] = 100  # the cap of each level
-        heads: PositiveInt = 4
+        k: Kept | tuple[Kept, ...] = 100  # the cap of each level
+        heads: Heads = 4
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
@@ -28,13 +27,4 @@ class HardSearch(Tower):
                 raise UserError(f"key: the items have no column '{key}'; {suggest(key, columns)}")
         self.sources = (Matching(tuple(zip(keys, caps, strict=True)), shapes.max_length),)
         self.searched = shapes.recent()
-        self.esu = ExactSearch(shapes, config.heads)
-        self.width = self.esu.width
-
-    def forward(self, context: Context) -> Interest:
-        history = context.history(*self.sources)  # the batch holds only what the index found
-        with context.timed("esu"):
-            return self.esu(history, history.positions())
-
-    def opened(self, history: History) -> Interest:
-        return self.esu(history, history.positions())
+        self.attend_with(shapes, config.heads)

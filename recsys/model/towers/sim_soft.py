@@ -3,37 +3,35 @@
 from dataclasses import replace
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
-from recsys.config import Length
+from recsys.config import Heads, Kept, Units
 from recsys.model.context import Context, History
-from recsys.model.esu import ExactSearch
+from recsys.model.esu import SearchTower
 from recsys.model.head import click_losses
 from recsys.model.layers import mlp, near_identity
-from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Interest, Shapes, WindowConfig
 from recsys.ops.indexed import dot, pool
 
 
-class SoftSearch(Tower):
+class SoftSearch(SearchTower):
     class Config(WindowConfig):
-        k: Length = 100
-        heads: PositiveInt = 4
-        sample: Length = 256  # events in the auxiliary loss
-        hidden: tuple[PositiveInt, ...] = (64,)  # of the auxiliary head
+        k: Kept = 100
+        heads: Heads = 4
+        sample: Kept = 256  # events in the auxiliary loss
+        hidden: tuple[Units, ...] = (64,)  # of the auxiliary head
 
     loss_names = ("gsu",)
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
-        self.sources = (shapes.recent(config.length),)
+        self.searched = shapes.recent(config.length)
+        self.sources = (self.searched,)
         self.w_a = near_identity(1, shapes.item, shapes.item)
         self.w_b = near_identity(1, shapes.item, shapes.item)
         self.auxiliary = mlp(2 * shapes.item, config.hidden, 1)
-        self.searched = shapes.recent(config.length)
-        self.esu = ExactSearch(shapes, config.heads)
-        self.width = self.esu.width
+        self.attend_with(shapes, config.heads)
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
@@ -46,9 +44,6 @@ class SoftSearch(Tower):
         if not self.training:
             return interest
         return replace(interest, losses={"gsu": self._auxiliary_loss(history, query)})
-
-    def opened(self, history: History) -> Interest:
-        return self.esu(history, history.positions())
 
     def _auxiliary_loss(self, history: History, query: Tensor) -> Tensor:
         """A click head on [U_r ; e_a]. U_r is the mean of r_i e_i, which length cannot blow up."""

@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from recsys.config import Interval, Length
@@ -16,7 +16,7 @@ from recsys.ops.indexed import gather
 
 class TemporalConvolution(CausalTower):
     class Config(CausalConfig):
-        kernel: PositiveInt = 3
+        kernel: int = Field(3, gt=0, le=64)
         dilations: tuple[Length, ...] = (1, 2, 4)  # it reaches 1 + (kernel - 1) * their sum events
         intervals: bool = True
         max_interval: Interval = 256

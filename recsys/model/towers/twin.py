@@ -1,10 +1,9 @@
 """TWIN (Chang et al., KDD 2023): one attention score serves both the search and the pooling."""
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from recsys.config import Length
+from recsys.config import Heads, Kept
 from recsys.data.sources import Source
 from recsys.model.context import Context, History, age_edges, at
 from recsys.model.layers import near_identity
@@ -20,8 +19,8 @@ class Twin(Tower):
     """
 
     class Config(WindowConfig):
-        k: Length = 100
-        heads: PositiveInt = 4
+        k: Kept = 100
+        heads: Heads = 4
         cross_bias: bool = True  # off: the paper's ablation without cross features in the score
 
     def __init__(self, config: Config, shapes: Shapes) -> None:
