@@ -146,9 +146,14 @@ class Checkpoint:
 
         def into(live: Tensor, group: str, name: str) -> Tensor:
             saved = dense.get(group, {}).get(name)
-            if saved is None or saved.shape[1:] != live.shape[1:] or saved.numel() > live.numel():
-                raise UserError(f"{self.folder} is of another model: it differs in {group}/{name}")
-            torch.atleast_1d(live)[: len(torch.atleast_1d(saved))] = saved
+            grows = saved is not None and name.startswith("outcomes.") and group != "step"
+            old_rows = live[: len(dense[group][name])] if grows else live
+            if saved is None or saved.shape != old_rows.shape:
+                raise UserError(
+                    f"{self.folder} is of another model: it differs in {group}/{name}. "
+                    "Some towers' shapes follow history.max_length: keep that as it was"
+                )
+            old_rows.copy_(saved)
             return live
 
         for name, tensor in engine.model.state_dict().items():

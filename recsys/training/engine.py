@@ -46,6 +46,8 @@ class Engine:
     def __init__(self, config: Config, dataset: Dataset, world: World) -> None:
         self.config, self.dataset, self.world = config, dataset, world
         reuse_freed_memory()
+        if world.device.type == "cuda":  # or cuDNN's recurrences keep only 10 bits of a float32
+            torch.backends.cudnn.allow_tf32 = False
         torch.manual_seed(config.train.seed)  # every rank starts its replica alike
         self.model = Ranker(config, dataset.schema).to(world.device)
         self.batcher = Batcher(self.model.inputs, dataset.histories, dataset.catalog)
@@ -54,6 +56,7 @@ class Engine:
         self.optimizer = torch.optim.AdamW(
             parameters, config.train.lr, weight_decay=config.train.weight_decay, fused=True
         )
+        self.averaged_from = 0  # the step at which the running mean of the weights begins
         self.leaving = False  # whether any rank asked to leave at the last step
         self.sparse = True  # whether most items got no gradient then, as they will in the next
         automatic = "bfloat16" if world.device.type == "cuda" else "float32"
@@ -115,7 +118,7 @@ class Engine:
             )
         self.optimizer.step()
         if self.config.train.average_weights:
-            averaging.update(self.optimizer, step)
+            averaging.update(self.optimizer, max(step - self.averaged_from, 0))
         if self.sparse:
             looked_up["item"], gradients["item"] = self._only(touched, batch, gradients["item"])
         for name, output in looked_up.items():

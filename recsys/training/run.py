@@ -29,7 +29,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: str | Path) -> "Run":
-        run = cls(Path(folder))
+        run = cls(Path(folder).expanduser())
         if not run.exists():
             raise UserError(f"{folder} is not a run: `recsys train --out {folder}` makes one")
         return run
@@ -45,6 +45,7 @@ class Run:
         }
         self.write("run.json", json.dumps(data | facts, indent=2))
         self.write("config.yaml", yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
+        (self.folder / "metrics.json").unlink(missing_ok=True)  # it marks a run that has ended
 
     def write(self, name: str, text: str) -> None:
         """Whole and on disk, or not at all."""

@@ -64,8 +64,11 @@ class Start:
     def again(
         cls, run: Run, config: Config, data: str | Path, init: str | Path | None, to_end: bool
     ) -> "Start":
+        """For a run that has begun. Without a checkpoint it starts over, as it was first asked."""
         facts = run.facts()
-        if init and str(Path(init).resolve()) != facts["init"]:
+        if not run.steps():
+            return cls.new(config, data, init or facts["init"], to_end or facts["to_end"])
+        if init and str(Path(init).expanduser().resolve()) != facts["init"]:
             raise UserError(f"cannot resume: {run.folder} did not begin with --init {init}")
         if to_end and not facts["to_end"]:
             raise UserError(f"cannot resume: {run.folder} did not begin with --to-end")
@@ -100,15 +103,17 @@ class Start:
 
 @contextmanager
 def claim(run: Run, world: World, resume: bool) -> Iterator[bool]:
-    """Keep other jobs out of the run's folder meanwhile. Gives whether this job resumes the run."""
+    """Keep other jobs out of the run's folder meanwhile. Gives whether this job takes up a run."""
+    # A node counts only the restarts that its own ranks caused.
+    retry = any(world.gather(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"))
     with ExitStack() as held:
         with world.together():
-            resuming = world.leads and held.enter_context(_locked(run, resume))
+            resuming = world.leads and held.enter_context(_locked(run, resume, retry))
         yield world.gather(resuming)[0]
 
 
 @contextmanager
-def _locked(run: Run, resume: bool) -> Iterator[bool]:
+def _locked(run: Run, resume: bool, retry: bool) -> Iterator[bool]:
     folder, new = run.folder, not run.folder.exists()
     is_run = run.exists() and "fingerprint" in run.facts()
     if not is_run and (folder.is_file() or any(folder.glob("[!.]*"))):
@@ -120,10 +125,12 @@ def _locked(run: Run, resume: bool) -> Iterator[bool]:
     except Timeout:
         raise UserError(f"another job is training in {folder}: choose another --out") from None
     try:
-        has_result = run.steps() or (folder / "metrics.json").exists()
-        if has_result and not (resume or _restarted(run)):
+        resuming = run.exists() and (resume or _restarted(run, retry))
+        if run.steps() and not resuming:
             raise UserError(f"{folder} already holds a run: choose another --out, or pass --resume")
-        yield bool(run.steps())
+        if (folder / "metrics.json").exists() and not run.steps():
+            raise UserError(f"{folder} is a run without its checkpoints: choose another --out")
+        yield resuming
     finally:
         if not run.exists():  # it was refused, and leaves nothing
             with suppress(OSError):
@@ -140,10 +147,10 @@ def _job() -> str | None:
     return os.environ.get("RECSYS_JOB_ID") or agent
 
 
-def _restarted(run: Run) -> bool:
+def _restarted(run: Run, retry: bool) -> bool:
     """A count of restarts is not enough: the first try may have been refused this very folder."""
-    retry = os.environ.get("RECSYS_JOB_ID") or int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
-    return bool(retry) and _job() is not None and _job() == run.facts()["job"]
+    retry = retry or bool(os.environ.get("RECSYS_JOB_ID"))
+    return retry and _job() is not None and _job() == run.facts()["job"]
 
 
 def _one_epoch_if(to_end: bool, config: Config) -> Config:

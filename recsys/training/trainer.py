@@ -14,6 +14,7 @@ from recsys.config import Config
 from recsys.data.sampler import fixed_sample
 from recsys.errors import UserError, suggest
 from recsys.training import checkpoint, world
+from recsys.training.checkpoint import Checkpoint
 from recsys.training.engine import Engine, ahead
 from recsys.training.monitor import Monitor, watching
 from recsys.training.pretrained import start_from_vectors
@@ -51,17 +52,18 @@ def train(
     `init` is a run to start from: only what came after its training rows is trained on. With
     `to_end`, so are the validation and test rows, and nothing is validated.
     """
-    config, run, ranks = configs.load(config, overrides), Run(Path(out)), world.join()
-    with claim(run, ranks, resume) as resuming:
+    config, run, ranks = configs.load(config, overrides), Run(Path(out).expanduser()), world.join()
+    with claim(run, ranks, resume) as begun:
         with ranks.together():
             asked = config, data, init, to_end
-            start = Start.again(run, *asked) if resuming else Start.new(*asked)
+            start = Start.again(run, *asked) if begun else Start.new(*asked)
         trainer = Trainer(Engine(start.config, start.dataset, ranks), run, start)
-        if resuming:
-            trainer.resume()
+        saved = ranks.gather(run.steps())[0]  # another node's listing may be stale
+        if saved:
+            trainer.resume(Checkpoint(run.checkpoint_folder(saved[-1])))
         elif start.init:
             trainer.inherit(Run(Path(start.init)))
-        if not resuming and config.model.start_from_vectors:
+        if not saved and config.model.start_from_vectors:
             start_from_vectors(trainer.engine)
         with ranks.together():
             if ranks.leads:
@@ -82,11 +84,11 @@ class Trainer:
             raise UserError(f"train.monitor: no metric '{self.metric}'; {hint}")
         # A run that continues another has its pre-training behind it.
         self.skipped, self.warmup = (task.warmup_steps, 0) if start.init else (0, task.warmup_steps)
+        engine.averaged_from = self.warmup  # pre-training leaves the head at its random start
         steps = self.warmup + math.ceil(settings.epochs * task.steps_per_epoch)
         self.last_step = min(steps, settings.max_steps or steps)
 
-    def resume(self) -> None:
-        latest = self.run.latest()
+    def resume(self, latest: Checkpoint) -> None:
         latest.restore(self.engine)
         self.engine.batcher.adopt(latest.unrefreshed())
         self.engine.as_trained()
@@ -94,6 +96,7 @@ class Trainer:
 
     def inherit(self, earlier: Run) -> None:
         earlier.best().restore(self.engine)
+        self.engine.batcher.learned.clear()  # it describes the old histories
         self.engine.as_trained()
 
     def fit(self) -> dict[str, Any]:
@@ -103,7 +106,9 @@ class Trainer:
             Signals() as signals,
             watching(board, progress.step, self.last_step, ranks.leads) as monitor,
         ):
-            if progress.step:
+            if progress.step >= self.last_step:
+                monitor.say(f"already at step {progress.step}: raise train.epochs or max_steps")
+            elif progress.step:
                 monitor.say(f"resuming from step {progress.step}")
             while not self._done():
                 if progress.step in (0, self.warmup):

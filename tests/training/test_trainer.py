@@ -136,6 +136,7 @@ def test_a_log_that_cannot_be_written_saves_and_stops(data, run):
     with pytest.raises(UserError, match="cannot write .*tensorboard"):
         fit("avg-pool", data, run, {"max_steps": 20}, resume=True)
     assert Run.open(run).steps() == [5, 6]
+    assert not (run / "metrics.json").exists()  # or the run would seem to have ended
 
 
 def test_a_run_is_never_overwritten(data, run):
@@ -143,6 +144,22 @@ def test_a_run_is_never_overwritten(data, run):
     with pytest.raises(UserError, match="already holds a run"):
         fit("avg-pool", data, run)
     assert files_of(run) == before
+
+
+def test_nor_is_one_whose_checkpoints_were_removed(data, run):
+    shutil.rmtree(run / "checkpoints")
+    before = files_of(run)
+    with pytest.raises(UserError, match="without its checkpoints"):
+        fit("avg-pool", data, run, resume=True)
+    assert files_of(run) == before
+
+
+def test_a_folder_may_begin_with_a_tilde(data, run, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(run.parent))
+    monkeypatch.chdir(run.parent)
+    assert fit("avg-pool", data, "~/run", {"max_steps": 2}, resume=True)["train"]["steps"] == 5
+    assert "already at step 5" in capsys.readouterr().err
+    assert Run.open("~/run").folder == run
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "run.json"])
