@@ -59,6 +59,8 @@ def train(
     )
     if 0 < resource.gpu < processes:
         raise ValueError(f"-j {j} needs {processes} GPUs on each node, not {resource.gpu}")
+    if not 0 <= port < 1 << 16 or min(gpu, cpu, memMB, max_retries) < 0:
+        raise ValueError("--port is from 0 to 65535, and no resource or retry count is negative")
     # A lone node finds its own port. Several must agree on one beforehand.
     port = port or (_free_port() if nodes > 1 else 0)
     node = [

@@ -69,7 +69,11 @@ def run(job: argparse.Namespace, host: str) -> int:
 
 def loopback_store(port: int) -> TCPStore:
     """torchrun's own store would listen on every interface. It joins this one instead."""
-    server = socket.create_server((LOOPBACK, port))
+    try:
+        server = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        print(f"error: {error.strerror}: choose another --port", file=sys.stderr)
+        sys.exit(USER_ERROR)
     return TCPStore(
         LOOPBACK,
         server.getsockname()[1],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -13,6 +14,7 @@ from torchx.runner import config, get_runner
 from torchx.specs.finder import get_component
 
 from recsys.launch.components import train
+from recsys.launch.node import loopback_store
 
 JOB = ["sim-soft", "--data", "/data/dataset", "--out", "/data/run"]
 
@@ -108,11 +110,19 @@ def test_arguments_stay_text(monkeypatch):
         ({"j": "2"}, "NODESxPROCS"),
         ({"j": "0x1"}, "NODESxPROCS"),
         ({"j": "1x8", "gpu": 4}, "8 GPUs"),
+        ({"port": 70_000}, "--port"),
+        ({"max_retries": -1}, "negative"),
     ],
 )
 def test_a_wrong_shape_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         train(*JOB, **options)
+
+
+def test_a_port_in_use_is_named(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match="2"):
+        loopback_store(taken.getsockname()[1])
+    assert "choose another --port" in capsys.readouterr().err
 
 
 def test_the_builtin_components_stay_available():

@@ -3,11 +3,11 @@
 import atexit
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -78,31 +78,65 @@ def lost_contact(error: BaseException) -> bool:
     return isinstance(error, dist.DistError) or any(sign in str(error) for sign in signs)
 
 
-@cache
 def join() -> World:
     """Join torchrun's group, or form one of this process alone."""
     if not dist.is_initialized():
         if "RANK" in os.environ:
-            store, rank, size = next(dist.rendezvous("env://"))
-            # The agent's store outlives an attempt, and the dead attempt's keys with it.
-            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-            connect(dist.PrefixStore(attempt, store), rank, size)
+            try:
+                store, rank, size = next(dist.rendezvous("env://", timeout=_timeout()))
+            except ValueError as error:
+                raise UserError(f"RANK is set, but not as torchrun sets it: {error}") from None
+            connect(dist.PrefixStore(name_attempt(store, rank, size), store), rank, size)
         else:
             _stand_alone()
     return World(dist.get_rank(), dist.get_world_size(), _device())
 
 
+def name_attempt(store: dist.Store, rank: int, size: int) -> str:
+    """A name that these ranks share, and no earlier ones had: torchrun's store outlives a restart.
+
+    Its count of restarts will not do, since a node counts only those that its own ranks caused.
+    So each rank draws a ticket, and the first answers every ticket with its own.
+    """
+    ticket = store.add("recsys/tickets", 1)
+    if rank:
+        name = store.get(f"recsys/answer/{ticket}").decode()
+        store.add(f"{name}/joined", 1)
+        return name
+    name, answered = f"recsys/attempt/{ticket}", 0
+    deadline = time.monotonic() + _timeout().total_seconds()
+    while (joined := 1 + store.add(f"{name}/joined", 0)) < size:
+        if time.monotonic() > deadline:
+            raise dist.DistStoreError(f"only {joined} of {size} ranks started in time")
+        while answered < store.add("recsys/tickets", 0):
+            answered += 1
+            store.set(f"recsys/answer/{answered}", name)
+        time.sleep(0.01)
+    return name
+
+
 def connect(store: dist.Store, rank: int, size: int) -> None:
-    seconds = os.environ.get("RECSYS_TIMEOUT", str(_TIMEOUT))
-    if not seconds.isdecimal() or int(seconds) == 0:
-        raise UserError(f"RECSYS_TIMEOUT is a whole number of seconds above 0, not '{seconds}'")
-    backend, timeout = "nccl" if _device().type == "cuda" else "gloo", timedelta(0, int(seconds))
+    backend, timeout = "nccl" if _device().type == "cuda" else "gloo", _timeout()
     hook = sys.excepthook
     with _unhurried_threads():
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
     if size == 1:
         sys.excepthook = hook  # torch's own puts `[rank0]` before each line of a traceback
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    atexit.register(_part)
+
+
+def _part() -> None:
+    """NCCL would wait for the node's other ranks, and so hide a crash from the launcher."""
+    crashed = hasattr(sys, "last_value")
+    if dist.is_initialized() and not (crashed and dist.get_backend() == "nccl"):
+        dist.destroy_process_group()
+
+
+def _timeout() -> timedelta:
+    seconds = os.environ.get("RECSYS_TIMEOUT", str(_TIMEOUT))
+    if not seconds.isdecimal() or int(seconds) == 0:
+        raise UserError(f"RECSYS_TIMEOUT is a whole number of seconds above 0, not '{seconds}'")
+    return timedelta(seconds=int(seconds))
 
 
 @contextmanager

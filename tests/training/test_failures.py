@@ -8,9 +8,12 @@ import resource
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch.distributed as dist
 
 from recsys import UserError, cli
 from recsys.training import world
@@ -106,6 +109,29 @@ def test_two_jobs_on_one_folder(data, tmp_path):
                 assert "another job is training" in said
         with pytest.raises(UserError, match="another job is training"):
             fit("avg-pool", data, tmp_path)
+
+
+def test_restarted_ranks_agree_on_a_new_attempt_whatever_the_last_left(monkeypatch):
+    store = dist.HashStore()
+
+    def start():
+        with ThreadPoolExecutor(3) as ranks:
+            (name,) = set(ranks.map(partial(world.name_attempt, store, size=3), [2, 1, 0]))
+        return name
+
+    first = start()
+    with monkeypatch.context() as patch, pytest.raises(dist.DistError, match="only 1 of 3 ranks"):
+        patch.setenv("RECSYS_TIMEOUT", "1")
+        world.name_attempt(store, 0, 3)
+    assert start() != first
+
+
+def test_a_rank_without_a_launcher(monkeypatch):
+    monkeypatch.setattr(dist, "is_initialized", lambda: False)
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.delenv("WORLD_SIZE", raising=False)
+    with pytest.raises(UserError, match="RANK is set.*WORLD_SIZE"):
+        world.join()
 
 
 def test_a_kill_while_pruning_leaves_no_half_checkpoint(data, tmp_path, monkeypatch):

@@ -1,26 +1,62 @@
 """The real trainer, launched as users launch it."""
 
 import json
+import os
+import signal
 import subprocess
 import sysconfig
+import time
 from pathlib import Path
-
-import pytest
 
 from recsys.training.run import Run
 from tests.training.runs import SMALL, assert_alike, fit
 
 
-@pytest.mark.parametrize("shape", ["1x2", "2x1"])
-def test_a_job_splits_the_tables_and_gets_one_processs_weights(data, tmp_path, shape):
+def submit(data, folder, *options):
     torchx = Path(sysconfig.get_path("scripts"), "torchx")
-    job = ["sim-soft", "--data", data, "--out", "run", *(f"{k}={v}" for k, v in SMALL.items())]
-    command = [torchx, "run", "-s", "local_cwd", "recsys.train", "-j", shape, "--", *job]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert "warn" not in (result.stdout + result.stderr).lower()
-    state = json.loads((Run.open(tmp_path / "run").latest().folder / "state.json").read_text())
+    settings = (f"{key}={value}" for key, value in SMALL.items())
+    job = ["sim-soft", "--data", data, "--out", "run", "train.checkpoint_every=2", *settings]
+    command = [torchx, "run", "-s", "local_cwd", "recsys.train", *options, "--", *job]
+    return subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def assert_split_and_as_one_process(data, folder):
+    state = json.loads((Run.open(folder / "run").latest().folder / "state.json").read_text())
     of_items = [p for p in state["pieces"] if p["table"] in ("item_id", "author_id", "category")]
     assert len({piece["file"] for piece in of_items}) == 2
-    fit("sim-soft", data, tmp_path / "alone")
-    assert_alike(tmp_path / "run", tmp_path / "alone", 1e-4)
+    fit("sim-soft", data, folder / "alone")
+    assert_alike(folder / "run", folder / "alone", 1e-4)
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
+def test_two_nodes_split_the_tables_and_get_one_processs_weights(data, tmp_path):
+    job = submit(data, tmp_path, "-j", "2x1")
+    said, _ = job.communicate()
+    assert job.returncode == 0, said
+    assert "warn" not in said.lower()
+    assert_split_and_as_one_process(data, tmp_path)
+
+
+def test_so_do_two_processes_though_one_is_killed(data, tmp_path):
+    run = Run(tmp_path / "run")
+    run.folder.mkdir()
+    os.mkfifo(brake := run.folder / ".metrics.json")  # it cannot end before it is killed
+    job = submit(data, tmp_path, "-j", "1x2", "--max_retries", "1")
+    while not run.steps():
+        assert job.poll() is None, job.communicate()[0]
+        time.sleep(0.01)
+    (node,) = children(job.pid)
+    os.kill(min(children(node)), signal.SIGKILL)
+    brake.unlink()
+    said, _ = job.communicate()
+    assert job.returncode == 0, said
+    assert "starting again" in said
+    assert "Traceback" not in said
+    assert "warn" not in said.lower()
+    assert_split_and_as_one_process(data, tmp_path)
