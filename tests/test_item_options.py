@@ -33,7 +33,7 @@ def test_items_start_from_their_vectors(log, tmp_path):
     items = items.with_columns(vector=pl.Series(vectors.tolist()))
     dataset = recsys.prepare(log / "events.parquet", out=tmp_path / "data", items=items)
     settings = ["model.start_from_vectors=true", "train.max_steps=1", "train.table_lr=1e-9"]
-    recsys.train("din", dataset.path, tmp_path / "run", settings)
+    recsys.train("din", dataset, tmp_path / "run", settings)
     held = item_table(tmp_path / "run")[dataset.codec.items.encode(items["item_id"].to_list())]
     held, given = F.normalize(held), F.normalize(torch.tensor(vectors).float())
     torch.testing.assert_close(held @ held.T, given @ given.T, atol=1e-4, rtol=0)

@@ -17,6 +17,7 @@ SETTINGS = {
     "features.user_id": False,
     "model.towers.long.k": 20,
     "model.head.hidden": [32],
+    "model.head.cross": True,  # or the match takes many more steps to learn
     "train.batch_size": 128,
     "train.epochs": 6,
     "train.validations_per_epoch": 1,

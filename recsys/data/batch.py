@@ -1,6 +1,6 @@
 """The one typed batch, and how it is built from rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -48,11 +48,15 @@ class Batch:
         return len(self.now)
 
     def to(self, device: torch.device) -> "Batch":
+        return self.moved(lambda value: value.to(device, non_blocking=True))
+
+    def moved(self, send: Callable[[Any], Any]) -> "Batch":
+        """With `send` applied to each tensor and KeyedJaggedTensor."""
+
         def move(value: Any) -> Any:
             if isinstance(value, dict):
                 return {key: move(tensor) for key, tensor in value.items()}
-            on_host = isinstance(value, np.ndarray | str)
-            return value if on_host else value.to(device, non_blocking=True)
+            return send(value) if isinstance(value, Tensor | KeyedJaggedTensor) else value
 
         return replace(self, **{f.name: move(getattr(self, f.name)) for f in fields(self)})
 

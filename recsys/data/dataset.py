@@ -25,7 +25,7 @@ class Dataset:
     @classmethod
     def open(cls, path: str | os.PathLike[str], version: int | None = None) -> "Dataset":
         """The newest version, unless one is named."""
-        path = Path(path)
+        path = Path(path).expanduser()
         versions = Manifest.read(path).versions
         if version is not None and not 1 <= version <= len(versions):
             raise UserError(f"{path} has no version {version}: its newest is {len(versions)}")
@@ -67,6 +67,10 @@ class Dataset:
         self.codec = Codec(
             users, items, meta.rules, self.encoders("event"), self.schema.event_features, meta.start
         )
+
+    def __fspath__(self) -> str:
+        """So that what `prepare` returns serves wherever a dataset's folder does."""
+        return str(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset.open, (self.path, self.version)  # another process maps it, not copies it

@@ -1,12 +1,9 @@
 """Copying a batch to a GPU while the step before it runs."""
 
-from dataclasses import fields, replace
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
-from torchrec import KeyedJaggedTensor
 
 from recsys.data.batch import Batch
 
@@ -16,16 +13,12 @@ def beside_step(batch: Batch, device: torch.device) -> Batch:
     stream = _side_stream(device)
 
     def move(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: move(tensor) for key, tensor in value.items()}
-        if not isinstance(value, Tensor | KeyedJaggedTensor):
-            return value
         moved = value.pin_memory().to(device, non_blocking=True)
         moved.record_stream(torch.cuda.default_stream(device))  # or the next copy may overwrite it
         return moved
 
     with torch.cuda.device(device), torch.cuda.stream(stream):
-        batch = replace(batch, **{f.name: move(getattr(batch, f.name)) for f in fields(batch)})
+        batch = batch.moved(move)
     stream.synchronize()
     return batch
 

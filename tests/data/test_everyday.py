@@ -206,3 +206,10 @@ def test_any_other_folder_with_an_equals_sign_is_harmless(tmp_path, folder):
     LOG.write_parquet(path := tmp_path / folder / "log.parquet")
     wanted = table(prepared(tmp_path, LOG))
     assert table(prepared(tmp_path, path)).select(wanted.columns).equals(wanted)
+
+
+def test_a_servers_log_keeps_its_ids_where_the_first_files_were_ignored(tmp_path):
+    first = prepared(tmp_path, LOG[:190].with_columns(event_id=1), ignore="event_id")
+    posted = tmp_path / "events-2024-01-01.jsonl"
+    LOG[190:].with_columns(event_id=ROW + 1000).write_ndjson(posted)
+    assert prepare(posted, first, append=True).find_events([1000, 1009]).min() >= 0

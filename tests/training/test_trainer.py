@@ -102,7 +102,7 @@ def test_a_restart_across_an_epochs_end_changes_nothing(data, tmp_path, monkeypa
     assert not {7, 11} & {point["step"] for point in whole["curve"]}
 
     fit("twin-v2", data, tmp_path / "broken", settings | {"max_steps": 7})
-    step = Engine.step
+    step, handler = Engine.step, signal.getsignal(signal.SIGINT)
 
     def interrupted(engine, number, *arguments, **options):
         if number == 9:
@@ -113,7 +113,7 @@ def test_a_restart_across_an_epochs_end_changes_nothing(data, tmp_path, monkeypa
     with pytest.raises(KeyboardInterrupt):
         fit("twin-v2", data, tmp_path / "broken", settings, resume=True)
     assert Run.open(tmp_path / "broken").steps()[-1] == 11
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
     broken = fit("twin-v2", data, tmp_path / "broken", settings, resume=True)
     assert broken["train"]["samples"] == whole["train"]["samples"]

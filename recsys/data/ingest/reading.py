@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from fnmatch import fnmatch
 from itertools import count, islice
 from typing import Any
 
@@ -21,6 +22,7 @@ from recsys.errors import UserError, suggest
 
 ROW = "@row"  # which source a row is from, and which line: file order
 KEYS = {"events": REQUIRED, "items": ("item_id",), "users": ("user_id",)}
+SERVER_LOG = "events-????-??-??.jsonl"  # the files in which `serve` keeps posted events
 BATCH = 1 << 20  # rows
 _LINE_BITS = 40
 _UNREAD = {".xlsx", ".xls", ".ods", ".zip", ".tar", ".xz", ".7z", ".pkl", ".npy", ".feather"}
@@ -159,10 +161,13 @@ class Reader:
         table, names = source.table, [column_name(cell) for cell in header]
         roles = {name: role for role, name in table.columns.items() if name in names}
         wanted = {*ROLES, *table.columns, *(table.keep or names)}
-        wanted -= set(self.options.ignore)
+        ignored = set(self.options.ignore)
+        if fnmatch(source.name, f"*{SERVER_LOG}"):  # by its ids a bundle knows what it holds
+            ignored.discard("event_id")
+        wanted -= ignored
         mapped = [roles.get(name, "" if name in roles.values() else name) for name in names]
         return [
-            role if role in wanted and name not in self.options.ignore else ""
+            role if role in wanted and name not in ignored else ""
             for name, role in zip(names, mapped, strict=True)
         ]
 
