@@ -50,15 +50,21 @@ def score(
     header: Annotated[str | None, Option(metavar="A,B,C", rich_help_panel=_TABLES)] = None,
     separator: Annotated[str | None, Option(rich_help_panel=_TABLES)] = None,
     encoding: Annotated[str | None, Option(rich_help_panel=_TABLES)] = None,
+    time_unit: Annotated[str | None, Option(metavar="s|ms|us|ns", rich_help_panel=_TABLES)] = None,
+    date_order: Annotated[str | None, Option(metavar="dmy|mdy", rich_help_panel=_TABLES)] = None,
+    time_format: Annotated[str | None, Option(metavar="STRFTIME", rich_help_panel=_TABLES)] = None,
+    timezone: Annotated[str | None, Option(metavar="ZONE", rich_help_panel=_TABLES)] = None,
 ) -> None:
     """Score requests or rows: one JSON line out for each one in."""
     from recsys.serving import offline
 
-    if not out and not offline.is_table(requests):
+    reading = {"columns": column, "header": header, "separator": separator, "encoding": encoding}
+    reading |= {"time_unit": time_unit, "date_order": date_order}
+    reading |= {"time_format": time_format, "timezone": timezone}
+    if not (out or any(reading.values()) or offline.is_table(requests)):
         scorer = offline.Scorer(bundle)
         _print(offline.answers(scorer, offline.ScoreRequest, requests, {"explain": explain}))
         return
-    reading = {"columns": column, "header": header, "separator": separator, "encoding": encoding}
     scores = offline.score(bundle, requests, explain, out=out, overwrite=overwrite, **reading)
     for part in () if out else scores.iter_slices():
         print(part.write_ndjson(), end="")
@@ -98,13 +104,15 @@ def serve(
     ] = None,
     cache_mb: Annotated[int, Option(min=0, help="Memory for cached users.")] = 1024,
     max_pending: Annotated[int, Option(min=1, help="Requests queued before a 503.")] = 64,
+    copy: Annotated[
+        bool, Option(help="Serve from a private copy, so that the bundle may be written over.")
+    ] = True,
 ) -> None:
     """Serve a bundle over HTTP, and take up a new one when it appears at the same path."""
     import recsys
 
-    recsys.serve(
-        bundle, host, port, token=token, events=events, cache_mb=cache_mb, max_pending=max_pending
-    )
+    limits = {"cache_mb": cache_mb, "max_pending": max_pending}
+    recsys.serve(bundle, host, port, token=token, events=events, copy=copy, **limits)
 
 
 def _print(answers: Iterable[Any]) -> None:

@@ -137,7 +137,10 @@ def create_app(service: Service, token: str | None = None, max_pending: int = 64
     @route("reload", loading, None, Status)
     def reload(_: bytes) -> tuple[str, Any]:
         """Swap in the bundle now at the server's path, without waiting for it to be noticed."""
-        service.reload()
+        try:
+            service.reload()
+        except OSError as error:
+            raise UserError(f"the bundle cannot be opened: {error}") from None
         version = service.scorer.version
         return version, Status(version=version)
 

@@ -11,11 +11,13 @@ Nothing in it can run code, though a config may name a user's own tower, which i
 """
 
 import json
+import shutil
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from hashlib import file_digest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -60,7 +62,8 @@ class Manifest(BaseModel):
                     f"({FORMAT}): upgrade recsys"
                 )
             manifest = cls.model_validate(content)
-            if manifest.version == manifest._checksum():
+            inside = not any(Path(n).is_absolute() or ".." in Path(n).parts for n in manifest.files)
+            if inside and manifest.version == manifest._checksum():
                 return manifest
         except (ValueError, KeyError, TypeError):
             pass
@@ -83,28 +86,52 @@ class Manifest(BaseModel):
             if found != wanted:
                 raise _damaged(path, "has changed since the export")
 
+    def copy_files(self, folder: Path, target: Path) -> bool:
+        """Copy the files that it records, and tell whether they arrived as recorded."""
+        copies = [target / name for name in self.files]
+        for name, copy in zip(self.files, copies, strict=True):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / name, copy)
+        return _checksums(copies) == list(self.files.values())
+
     def _checksum(self) -> str:
         content = json.dumps(self.model_dump(exclude={"version"}), sort_keys=True)
         return xxh3_128(content.encode()).hexdigest()[:16]
 
 
 class Bundle:
-    """Everything is checked and mapped on opening, so the folder may then be replaced."""
+    """Everything is checked and mapped on opening, so the folder may then be replaced.
 
-    def __init__(self, path: str | Path) -> None:
+    Its files may not be written into, as `cp` would, unless it was given a folder to `copy_in`:
+    it then maps a copy, which has no name and frees its disk space when it is let go.
+    """
+
+    def __init__(self, path: str | Path, copy_in: Path | None = None) -> None:
         self.path = Path(path).expanduser()
         folder = self.path.resolve() if self.path.is_symlink() else self.path
         self.manifest = manifest = Manifest.read(folder)
         self.version = manifest.version
         manifest.verify(folder)
+        if copy_in is None:
+            self._map(folder)
+            whole = Manifest.read(folder).version == self.version
+        else:
+            with TemporaryDirectory(dir=copy_in, ignore_cleanup_errors=True) as copy:
+                if whole := manifest.copy_files(folder, Path(copy)):
+                    self._map(Path(copy))
+        if not whole:
+            raise UserError(f"{path} was replaced while it was being opened: try again")
 
-        self.config = configs.check(configs.Config, manifest.config)
+    def _map(self, folder: Path) -> None:
+        self.config = configs.check(configs.Config, self.manifest.config)
         self.dataset = Dataset.open(folder / "data")
         self.model = Ranker(self.config, self.dataset.schema).eval().requires_grad_(False)
         try:
             self.model.load_state_dict(load(folder / "dense.safetensors"))
         except RuntimeError as error:
-            raise UserError(f"{path} was made with other versions of its towers: {error}") from None
+            raise UserError(
+                f"{self.path} was made with other versions of its towers: {error}"
+            ) from None
         inputs = self.model.inputs
         self.outputs = 1 if self.model.next_item else len(inputs.labels)
         self.context = {feature.column for feature in inputs.profile if feature.owner == "event"}
@@ -118,8 +145,6 @@ class Bundle:
             source, _, name = key.rpartition("/")
             self.learned.setdefault(source, {})[name] = array
         self.learned_of = learned_by_user(self.model.inputs.sources, self.learned)
-        if Manifest.read(folder).version != self.version:
-            raise UserError(f"{path} was replaced while it was being opened: try again")
 
     @cached_property
     def batcher(self) -> Batcher:

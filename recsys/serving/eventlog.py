@@ -9,9 +9,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from recsys.data.ingest.reading import SERVER_LOG
 from recsys.data.layout import sync
 from recsys.errors import UserError
 
+_IDS = "user_id", "item_id", "event_id"
 _BLOCK = 1 << 20  # bytes replayed at a time
 
 
@@ -28,7 +30,7 @@ class EventLog:
         except Timeout:
             raise UserError(f"another server writes to {folder}: choose other --events") from None
         # By file: the bytes that are whole and on disk.
-        self._sizes = {path: _mend(path) for path in sorted(folder.glob("events-*.jsonl"))}
+        self._sizes = {path: _mend(path) for path in sorted(folder.glob(SERVER_LOG))}
 
     def close(self) -> None:
         self._lock.release()
@@ -65,9 +67,17 @@ class EventLog:
                         block += file.readline()
                     place, done[path] = f"{path}, from byte {start}", file.tell()
                     try:
-                        yield place, [json.loads(line) for line in block.splitlines() if line]
+                        events = [_event(line) for line in block.splitlines() if line.strip()]
                     except ValueError as error:
                         raise UserError(f"the event log is damaged: {place}: {error}") from None
+                    yield place, events
+
+
+def _event(line: bytes) -> dict[str, Any]:
+    event = json.loads(line)
+    if isinstance(event, dict) and all(isinstance(event.get(name), str) for name in _IDS):
+        return event
+    raise ValueError(f"{line[:80]!r} lacks a text for one of {', '.join(_IDS)}")
 
 
 def _mend(path: Path) -> int:

@@ -18,6 +18,7 @@ from recsys.model.ranker import Output
 _SECONDS = [scale * 10.0**power for power in range(-4, 1) for scale in (1, 2.5, 5)]
 _COUNTS = [0, 1, 2, 5, 10, 20, 50, 100, 200, 500, *(10**power for power in range(3, 7))]
 _NATS = [0.25, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 8]
+_SHARES = [0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
 _SAMPLED = 8  # candidates of a batch whose counts and entropy enter the histograms
 
 
@@ -45,6 +46,9 @@ class Metrics:
         self.empty = counter("empty_searches", "Candidates for which nothing was found", "tower")
         self.found = histogram("events_found", "Events attended over", _COUNTS, "tower")
         self.entropy = histogram("attention_entropy", "In nats, a head", _NATS, "tower")
+        self.coverage = histogram(
+            "search_coverage", "Of full attention, what a search found", _SHARES, "tower", "of"
+        )
         self.lengths = histogram("history_length", "Events before a request", _COUNTS)
         self.unknown = counter("unknown_ids", "Ids that the bundle does not know", "kind")
         self.events = counter("events", "Events posted, new or repeated", "outcome")

@@ -14,6 +14,7 @@ from recsys.data.store import POSITIVE, Array, Histories
 from recsys.errors import UserError
 
 ADDED, REMOVED = 1, -1
+_REMEMBERED = 16  # earlier versions of an event, whose retries may still come
 Events = Sequence[Mapping[str, Any]]
 
 
@@ -23,7 +24,7 @@ class _Version(NamedTuple):
     user: str
     item: str
     row: "array[int]"  # its `sort_keys`
-    content: int | None  # a hash of all that was posted; None if the bundle holds it
+    contents: tuple[int, ...]  # hashes of it and of the versions before; none of the bundle's
 
 
 class Posted:
@@ -49,12 +50,13 @@ class Posted:
         news, changes = [], []
         for i, (event, row) in enumerate(zip(events, encoded, strict=True)):
             key, content = event["event_id"], hash(json.dumps(event, sort_keys=True, default=str))
-            new = _Version(event["user_id"], event["item_id"], array("q", row), content)
+            new = _Version(event["user_id"], event["item_id"], array("q", row), (content,))
             old = latest.get(key)
             if old and old[:2] != new[:2]:
                 raise UserError(f"event {i}: event_id {key!r} belongs to another user or item")
             if old is None or self._replaces(new, old):
-                latest[key] = new
+                before = old.contents[-_REMEMBERED:] if old else ()
+                latest[key] = new._replace(contents=(*before, content))
                 news.append(event)
                 removal = [REMOVED, *old.row] if old else []
                 changes.append((new.user, array("q", [*removal, ADDED, *row])))
@@ -78,9 +80,11 @@ class Posted:
         return Histories(np.array([0, len(rows)]), item, time, by_name)
 
     def _replaces(self, new: _Version, old: _Version) -> bool:
+        if new.contents[0] in old.contents:
+            return False
         if new.row == old.row:
-            return old.content not in (None, new.content)
-        # A retry of an impression may arrive after its click.
+            return bool(old.contents)
+        # An impression may arrive after its click.
         undoes = any(old.row[i] == POSITIVE != new.row[i] for i in self._labels)
         if undoes and new.row[0] == old.row[0]:
             return False
@@ -97,6 +101,6 @@ class Posted:
         items = dataset.codec.items.texts(dataset.histories.item[at])
         rows = np.column_stack([column[at] for column in sort_keys(dataset.histories)]).tolist()
         return {
-            keys[i]: _Version(user, item, array("q", row), None)
+            keys[i]: _Version(user, item, array("q", row), ())
             for i, user, item, row in zip(held, users, items, rows, strict=True)
         }

@@ -1,7 +1,8 @@
 """What may be asked, and the limits on it: the same over HTTP, in a file and in Python."""
 
+import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from numbers import Integral
@@ -15,12 +16,14 @@ from pydantic import (
     PlainValidator,
     StrictBool,
     ValidationError,
+    field_validator,
 )
 from pydantic_core import from_json
 
 from recsys.config import MAX_HISTORY
 from recsys.data.codec.rules import REQUIRED
 from recsys.data.codec.values import column_name
+from recsys.data.ingest.formats import format_named
 from recsys.data.store import Array
 from recsys.errors import UserError, suggest
 
@@ -81,6 +84,17 @@ class UserRequest(Request):
     )
     explain: StrictBool = False
 
+    @field_validator("context")
+    @classmethod
+    def _as_lists(cls, context: dict[str, Any]) -> dict[str, Any]:
+        """In Python, a list may be a tuple, an array or a series."""
+        return {
+            name: list(value)
+            if isinstance(value, Collection) and not isinstance(value, str | Mapping)
+            else value
+            for name, value in context.items()
+        }
+
     def model_post_init(self, _: Any) -> None:
         if self.user_id is None and self.history is None:
             raise UserError("user_id: required, unless a history is given")
@@ -138,9 +152,26 @@ def parse(kind: type[R], given: R | Given, defaults: Mapping[str, Any] | None = 
         raise UserError("; ".join(_describe(kind, mistake) for mistake in mistakes)) from None
 
 
-def by_role(events: list[dict[str, Any]], columns: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Fields named as `prepare` names columns. `columns` is its `--column`: role -> name."""
-    roles = {name: role for role, name in columns.items()}
+def posted_events(request: EventsRequest | Given, settings: Mapping[str, Any]) -> list[dict]:
+    """By role, and each with an id, by which a later bundle knows whether it holds the event."""
+    given = [dict(event) for event in parse(EventsRequest, request).events]
+    for event in given:
+        if event["event_id"] is None:
+            del event["event_id"]
+    events = by_role(given, settings)
+    for i, event in enumerate(events):
+        key = event.get("event_id")  # not yet checked, if it came by another name
+        try:
+            event["event_id"] = uuid.uuid4().hex if key is None else _id(key)
+        except ValueError as error:
+            raise UserError(f"events[{i}].event_id: {error}") from None
+    return events
+
+
+def by_role(events: list[dict[str, Any]], settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Fields named as `prepare`, with a dataset's `settings`, names columns."""
+    usual = format_named(settings.get("format")).table("events", "").columns
+    roles = {name: role for role, name in {**usual, **settings.get("columns", {})}.items()}
     names = {key: column_name(str(key)) for key in set().union(*events)}
     if len(names) > MAX_FIELDS:
         raise UserError(f"events may have at most {MAX_FIELDS} different fields")

@@ -2,8 +2,7 @@
 
 import threading
 import time
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from recsys.errors import UserError
 from recsys.model.ranker import Output
 from recsys.ops.noise import keyed
 from recsys.serving.bundle import Bundle
+from recsys.serving.coverage import Coverage
 from recsys.serving.explain import explain
 from recsys.serving.metrics import Metrics
 from recsys.serving.posted import Events, Posted
@@ -32,6 +32,7 @@ from recsys.serving.requests import (
     UserRequest,
     by_role,
     parse,
+    posted_events,
 )
 from recsys.serving.shortlist import Catalogue
 from recsys.serving.users import User, Users
@@ -48,11 +49,11 @@ _EVENTS_A_USER = 10_000  # indexed in about the time that a batch for one user a
 class Scorer:
     """One bundle, the events posted since, and a cache of users. Threads may share it."""
 
-    def __init__(self, bundle: str | Path, cache_mb: int = 1024) -> None:
-        self.bundle = Bundle(bundle)
+    def __init__(self, bundle: str | Path | Bundle, cache_mb: int = 1024) -> None:
+        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         self.version, self._codec = self.bundle.version, self.bundle.dataset.codec
-        self._columns = self.bundle.dataset.meta.settings.get("columns", {})
-        self._catalogue = Catalogue(self.bundle)
+        self._settings = self.bundle.dataset.meta.settings
+        self._catalogue, self._coverage = Catalogue(self.bundle), Coverage(self.bundle)
         self.posted = Posted(self.bundle.dataset)
         self.users = Users(self.bundle, self.posted, cache_mb << 20)
         self.metrics: Metrics | None = None
@@ -62,7 +63,32 @@ class Scorer:
         request = parse(ScoreRequest, request)
         asked = self._asked(request, self._codec.items.encode(request.candidates))
         with self._user(request) as user:
-            return self._answer(request, user, asked)
+            answer = self._answer(request, user, asked)
+            if self.metrics:
+                self._coverage.sample(
+                    self.metrics,
+                    user.batcher,
+                    len(asked.item),
+                    lambda r: self._rows_of(user, asked.take(slice(r, r + 1))),
+                )
+        return answer
+
+    def score_together(self, requests: Sequence[ScoreRequest]) -> list[Answer]:
+        """As `score` gives them, with shared batches. None has a `history` or asks to `explain`."""
+        users = pl.Series([request.user_id for request in requests], dtype=pl.String)
+        lengths = [len(request.candidates) for request in requests]
+        ends, candidates = np.cumsum(lengths)[:-1], [c for r in requests for c in r.candidates]
+        items = np.split(self._codec.items.encode(candidates), ends)
+        each = [self._asked(*pair) for pair in zip(requests, items, strict=True)]
+        contexts = [self._context(asked) for asked in each]
+        joined = Asked(
+            np.concatenate([asked.time for asked in each]),
+            np.concatenate(items),
+            {name: np.concatenate([c[name] for c in contexts]) for name in self.bundle.context},
+        )
+        scores = self.score_rows(users.gather(np.repeat(np.arange(len(users)), lengths)), joined)
+        parts = zip(each, np.split(scores, ends), self._codec.users.encode(users), strict=True)
+        return [self._worded(asked, part, user=int(code == 0)) for asked, part, code in parts]
 
     def recommend(self, request: RecommendRequest | Given) -> Answer:
         """`{"items": [...], "scores": [...]}`, the best first."""
@@ -86,13 +112,7 @@ class Scorer:
         self, request: EventsRequest | Given, record: Callable[[Events], None] | None = None
     ) -> dict[str, int]:
         """Add `{"events": [...]}` to their users' histories, in memory: all of them or none."""
-        given = [dict(event) for event in parse(EventsRequest, request).events]
-        for event in given:
-            if event["event_id"] is None:
-                del event["event_id"]
-        events = by_role(given, self._columns)
-        for event in events:  # by its id, a later bundle knows whether it holds an event
-            event["event_id"] = str(event.get("event_id") or uuid.uuid4().hex)
+        events = posted_events(request, self._settings)
         accepted = self.posted.add(events, record) if events else 0
         if self.metrics:
             items = self._codec.items.encode([event["item_id"] for event in events])
@@ -128,9 +148,10 @@ class Scorer:
         stored, at = self.bundle.dataset.histories, np.arange(_WARM_UP_EVENTS)
         codes = {name: column.take(at, mode="wrap") for name, column in stored.codes.items()}
         events = Histories(np.array([0, len(at)]), stored.item.take(at, mode="wrap"), at, codes)
-        with _COMPUTING:
-            asked = Asked(at[-1:], events.item[:1], {})
-            list(self._outputs(self.users.supplied(None, events), asked))
+        first = self._codec.users.texts(self.bundle.dataset.users_of(at[:1]))[0]
+        with _COMPUTING:  # a stored history is read-only, which makes other kernels
+            for user in (self.users.supplied(None, events), self.users.take(first)):
+                list(self._outputs(user, Asked(user.events.time[-1:], events.item[:1], {})))
 
     def _asked(self, request: UserRequest, items: Array) -> Asked:
         now = time.time_ns() if request.timestamp is None else self._codec.time(request.timestamp)
@@ -147,7 +168,7 @@ class Scorer:
         user_id, began = request.user_id or "", time.perf_counter()
         if request.history is not None:
             try:
-                events = self._codec.events(by_role(request.history, self._columns))
+                events = self._codec.events(by_role(request.history, self._settings))
             except UserError as error:
                 raise UserError(f"history: {error}") from None
             with _COMPUTING:
@@ -170,18 +191,22 @@ class Scorer:
                 parts.append(output.logits)
                 if request.explain:
                     explanations += explain(self.bundle.dataset, output)
-        main, *others = self.bundle.model.scores(
-            torch.cat(parts) if ranked is None else ranked
-        ).T.tolist()
+        answer = self._worded(
+            asked,
+            self.bundle.model.scores(torch.cat(parts) if ranked is None else ranked).numpy(),
+            user=int(request.user_id is not None and user.code == 0),
+            history=int((user.events.item == 0).sum()) if request.history else 0,
+        )
+        return answer | {"explanations": explanations} if request.explain else answer
+
+    def _worded(self, asked: Asked, scores: Array, **counts: int) -> Answer:
+        """From [rows, labels] scores, and counts of what else was unknown."""
+        main, *others = scores.T.tolist()
         answer: Answer = {"scores": main}
         if others:
             answer["tasks"] = dict(zip(self.bundle.model.inputs.labels[1:], others, strict=True))
-        if request.explain:
-            answer["explanations"] = explanations
-        counts = {
-            "user": int(request.user_id is not None and user.code == 0),
+        counts |= {
             "candidates": int((asked.item == 0).sum()),
-            "history": int((user.events.item == 0).sum()) if request.history else 0,
             "context": len(self.bundle.context - {*asked.context, *self.bundle.item_context}),
         }
         if unknown := {kind: count for kind, count in counts.items() if count}:
@@ -193,18 +218,26 @@ class Scorer:
     def _outputs(self, user: User, asked: Asked) -> Iterator[Output]:
         for first in range(0, len(asked.item), _ROWS):
             part = asked.take(slice(first, first + _ROWS))
-            owner, cut = np.zeros_like(part.time), user.events.time.searchsorted(part.time)
-            yield self._run(user.batcher, self._rows(part, owner, owner + user.code, cut))
+            yield self._run(user.batcher, self._rows_of(user, part))
+
+    def _rows_of(self, user: User, asked: Asked) -> Rows:
+        owner, cut = np.zeros_like(asked.time), user.events.time.searchsorted(asked.time)
+        return self._rows(asked, owner, owner + user.code, cut)
+
+    def _context(self, asked: Asked) -> dict[str, Array]:
+        """Every feature that the model reads: as given, or else the item's own, or else unknown."""
+        own = {name: codes[asked.item] for name, codes in self.bundle.item_context.items()}
+        known, nothing = {**own, **asked.context}, np.zeros(len(asked.item), np.int32)
+        return {name: known.get(name, nothing) for name in self.bundle.context}
 
     def _rows(self, asked: Asked, user: Array, user_id: Array, cut: Array) -> Rows:
-        usual = {name: codes[asked.item] for name, codes in self.bundle.item_context.items()}
         return Rows(
             user=user,
             user_id=user_id,
             cut=cut,
             time=asked.time,
             item=asked.item,
-            codes=usual | {k: v for k, v in asked.context.items() if k in self.bundle.context},
+            codes=self._context(asked),
             noise=keyed(user_id),
             groups=runs_of(user),
         )

@@ -25,19 +25,21 @@ def serve(
     events: str | Path | None = None,
     cache_mb: int = 1024,
     max_pending: int = 64,
+    copy: bool = True,
 ) -> None:
     """Serve until interrupted. `events` is the event log's folder: by default `BUNDLE.events`."""
     token = (token or os.environ.get("RECSYS_TOKEN", "")).strip()
     if not token and not is_loopback(host):
         raise UserError(f"--host {host} is open to other machines: set RECSYS_TOKEN to a secret")
-    path = Path(os.path.abspath(bundle))  # noqa: PTH100 - a link must stay one, to be repointed
-    log = Path(events or path.with_name(f"{path.name}.events"))
+    # Not resolved: a link must stay one, to be repointed.
+    path = Path(os.path.abspath(Path(bundle).expanduser()))  # noqa: PTH100
+    log = Path(events or path.parent / f"{path.name}.events").expanduser()
     if log.resolve().is_relative_to(path.resolve()):
         raise UserError(f"--events {log} is inside the bundle, and would be replaced with it")
     with _bound(host, port) as listener:
         reuse_freed_memory()
         gc.freeze()  # or a request would now and then wait for a walk over all of torch's objects
-        app = create_app(Service(path, log, cache_mb), token, max_pending)
+        app = create_app(Service(path, log, cache_mb, copy), token, max_pending)
         logger = logging.getLogger("recsys")
         logger.setLevel(logging.INFO)
         if not logger.hasHandlers():

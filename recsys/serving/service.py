@@ -1,6 +1,8 @@
 """What a server keeps: the scorer of the current bundle, and the event log that outlives it."""
 
+import errno
 import logging
+import shutil
 import threading
 import time
 from collections.abc import Mapping
@@ -8,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from recsys.errors import UserError
-from recsys.serving.bundle import Manifest
+from recsys.serving.bundle import Bundle, Manifest
 from recsys.serving.eventlog import EventLog
 from recsys.serving.metrics import Metrics
 from recsys.serving.requests import EventsRequest
 from recsys.serving.scorer import Scorer
+
+MAX_POSTED = 10_000_000  # logged events that the bundle does not hold: they stay in memory
 
 logger = logging.getLogger("recsys")
 
@@ -20,14 +24,15 @@ logger = logging.getLogger("recsys")
 class Service:
     """A request takes `scorer` once, and so is answered by one version whatever is swapped."""
 
-    def __init__(self, bundle: Path, events: Path, cache_mb: int) -> None:
+    def __init__(self, bundle: Path, events: Path, cache_mb: int, copy: bool = True) -> None:
         self._path, self._cache_mb = bundle, cache_mb
+        self._copies = events / ".copies" if copy else None
         self.metrics = metrics = Metrics()
         self._writing, self._swapping = threading.Lock(), threading.Lock()
-        scorer = self._open()
+        Manifest.read(bundle)  # before a log is begun beside a mistyped path
         self.log = EventLog(events)
         try:
-            self._adopt(scorer)
+            self._adopt(self._open())
         except BaseException:
             self.log.close()
             raise
@@ -38,6 +43,12 @@ class Service:
         """Returns once the events are on disk and count."""
         began = time.perf_counter()
         with self._writing:
+            if len(self.scorer.posted) >= MAX_POSTED:
+                raise OSError(
+                    errno.ENOSPC,
+                    f"it has {MAX_POSTED:,} events that the bundle does not hold, which is the "
+                    "limit. Fold it in with `prepare --append` and `export --newest`",
+                )
             counts = self.scorer.post(request, self.log.append)
         self.metrics.writes.observe(time.perf_counter() - began)
         for outcome, count in counts.items():
@@ -74,7 +85,10 @@ class Service:
                     logger.warning("still serving version %s: %s", self.scorer.version, said)
 
     def _open(self) -> Scorer:
-        scorer = Scorer(self._path, self._cache_mb)
+        if self._copies:
+            shutil.rmtree(self._copies, ignore_errors=True)  # what a killed server left
+            self._copies.mkdir(exist_ok=True)
+        scorer = Scorer(Bundle(self._path, self._copies), self._cache_mb)
         scorer.warm_up()
         scorer.metrics = self.metrics
         return scorer

@@ -2,6 +2,7 @@
 
 A ranker is not an inner product, but for one request it is near one. So some items are ranked, a
 query is fitted to their logits, and the items with the largest product with it are ranked next.
+Among items new to the user, much of what is left is a liking for a category or an author.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,8 +19,10 @@ from recsys.serving.bundle import Bundle
 
 _OWN, _RANDOM = 512, 192  # items ranked first: the user's most frequent, and a fixed sample
 _ROUNDS, _EACH = 3, 384  # of fitting, and the items that each adds at least
+_EACH_UNSEEN = 768  # with no repeats among them, the best are harder to find
 _PAST = 20_000  # the newest events, in which items are counted
 _RIDGE = 0.05
+_PRIOR = 2  # items of no error that each feature value starts with
 _BLOCK = 1 << 16  # items looked up at a time
 
 Rank = Callable[[Array], Iterator[Output]]  # the model on these candidates, for one request
@@ -47,7 +50,7 @@ class Catalogue:
         allowed[0] = False
         if exclude_seen:
             allowed[past] = False
-        each = max(_EACH, k)
+        each = max(_EACH_UNSEEN if exclude_seen else _EACH, k)
         if np.count_nonzero(allowed) <= _OWN + _RANDOM + _ROUNDS * each:
             items = np.flatnonzero(allowed)
             logits = self._logits(rank, items)
@@ -57,12 +60,14 @@ class Catalogue:
             items = _largest((self._keys @ query[0]).numpy(), allowed, k)
             logits = self._logits(rank, items)
         else:
-            items, logits = self._search(rank, past, allowed, each)
+            items, logits = self._search(rank, past, allowed, each, exclude_seen)
         order = np.lexsort((items, -logits[:, 0].numpy()))
         order = order[allowed[items[order]]][:k]
         return items[order], logits[order]
 
-    def _search(self, rank: Rank, past: Array, allowed: Array, each: int) -> tuple[Array, Tensor]:
+    def _search(
+        self, rank: Rank, past: Array, allowed: Array, each: int, unseen: bool
+    ) -> tuple[Array, Tensor]:
         seen, counts = np.unique(past[-_PAST:], return_counts=True)
         # Rankers favour repeats, which no item's own vector can tell of: [seen, 2]
         familiar = np.column_stack([np.ones(len(seen)), np.log1p(counts)]).astype(np.float32)
@@ -76,9 +81,22 @@ class Catalogue:
             query = _fit(vectors, logits[:, 0], torch.from_numpy(allowed[items]))
             products = self._products(query[:-2])
             products[seen] += familiar @ query[-2:].numpy()
+            if unseen:
+                self._correct(products, items, logits[:, 0].numpy())
             more = _largest(products, unranked, each)
             items, logits = np.r_[items, more], torch.cat([logits, self._logits(rank, more)])
         return items, logits
+
+    def _correct(self, products: Array, items: Array, logits: Array) -> None:
+        """Add to each item the fit's mean error on the ranked `items` that share its features."""
+        logits = logits - (logits - products[items]).mean()
+        for key, all_bags in self._bags.items():
+            if all_bags is not None:
+                bags, size = all_bags.take(items), len(self._tables.weights[key])
+                errors = np.repeat(logits - products[items], np.diff(bags.offsets))
+                sums, counts = (np.bincount(bags.values, each, size) for each in (errors, None))
+                means = (sums / (counts + _PRIOR)).astype(np.float32)
+                _add_sums(means, all_bags.offsets, all_bags.values, products)
 
     def _logits(self, rank: Rank, items: Array) -> Tensor:
         nothing = torch.empty(0, self._bundle.outputs)

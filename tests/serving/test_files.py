@@ -37,7 +37,8 @@ def test_marks_line_ends_and_blank_lines(start, between, end, bundle, rows, want
     content = (start + between.join(lines) + end).encode()
     (tmp_path / "requests.txt").write_bytes(content)
     assert run("score", bundle, tmp_path / "requests.txt") == wanted
-    assert run("score", bundle, "-", stdin=content) == wanted
+    one_by_one = recsys.score(bundle, iter(lines))
+    assert run("score", bundle, "-", stdin=content) == one_by_one
 
 
 @pytest.mark.parametrize(
@@ -91,3 +92,39 @@ def test_recommend(bundle):
     assert [(len(each["items"]), len(each["explanations"])) for each in named] == [(3, 3)] * 2
     [piped] = run("recommend", bundle, "-", stdin='{"user_id": "long", "k": 3}')
     assert piped["items"] == named[0]["items"]
+
+
+def test_requests_of_a_file_share_batches_and_keep_their_answers(trained, shop, tmp_path):
+    scorer, batches = recsys.Scorer(trained("hybrid").bundle), []
+    scorer.post({"events": shop.later.filter(user_id="long").to_dicts()})
+    requests = [request_for(row) for row in shop.before.tail(30).iter_rows(named=True)]
+    requests[3] |= {"context": {"duration": (1, 999)}, "candidates": [shop.items[0], "<new>"]}
+    requests[5] |= {"user_id": "<new>"}
+    requests[7] |= {"candidates": []}
+    requests[9] |= {"user_id": "long", "timestamp": shop.now}
+    requests[20] |= {"history": []}
+    alone = [scorer.score(request) for request in requests]
+    scorer.bundle.model.register_forward_hook(lambda *_: batches.append(1))
+    for found, wanted in zip(recsys.score(scorer, requests), alone, strict=True):
+        close(found.pop("scores"), wanted.pop("scores"))
+        assert found == wanted
+    assert len(batches) <= 5
+
+    for mistake in ({"timestamp": "soon"}, {"candidates": 5}):
+        lines = map(json.dumps, [*requests[:4], requests[4] | mistake, *requests[5:]])
+        (tmp_path / "requests.jsonl").write_text("\n".join(lines))
+        command = ["score", str(scorer.bundle.path), str(tmp_path / "requests.jsonl")]
+        result = CliRunner().invoke(app, command)
+        assert (len(result.stdout.splitlines()), "line 5: " in str(result.exception)) == (4, True)
+
+
+def test_a_table_says_how_it_writes_times(bundle, rows, wanted, tmp_path):
+    local = pl.from_epoch("timestamp").dt.convert_time_zone("Asia/Tokyo")
+    rows.with_columns(local.dt.strftime("%d/%m/%Y %H:%M:%S")).write_csv(tmp_path / "rows.csv")
+    options = "--date-order", "dmy", "--timezone", "Asia/Tokyo"
+    printed = run("score", bundle, tmp_path / "rows.csv", *options)
+    close([row["score"] for row in printed], [answer["scores"][0] for answer in wanted])
+    with pytest.raises(UserError, match="row 1: .* long before the log"):
+        recsys.score(bundle, rows.head(1), time_unit="ms")
+    with pytest.raises(UserError, match="is for a table"):
+        run("score", bundle, "-", *options)

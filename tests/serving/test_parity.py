@@ -95,10 +95,20 @@ def test_rows_of_a_table_see_posted_events(trained, shop):
 def test_hashed_ids_rare_ids_and_a_log_without_labels(options, shop, tmp_path):
     items = shop.root / "log" / "items.parquet"
     recsys.prepare(shop.before, tmp_path / "data", items=items, **shop.cuts, **options)
-    recsys.train("sim-hard", tmp_path / "data", tmp_path / "run", ["train.max_steps=1"])
+    recsys.train("hybrid", tmp_path / "data", tmp_path / "run", ["train.max_steps=1"])
     recsys.export(tmp_path / "run", tmp_path / "bundle")
     held_out, scorer = predictions(tmp_path / "run", tmp_path), recsys.Scorer(tmp_path / "bundle")
     close(recsys.score(scorer, held_out)["score"], held_out["score"])
     asked = {"user_id": "long", "timestamp": shop.now}
     best = scorer.recommend(asked)
-    close(scorer.score(asked | {"candidates": best["items"]})["scores"], best["scores"])
+    asked["candidates"] = best["items"]
+    close(scorer.score(asked)["scores"], best["scores"])
+
+    scorer.post({"events": shop.later.to_dicts()})
+    recsys.prepare(shop.later, tmp_path / "data", append=True)
+    recsys.export(tmp_path / "run", tmp_path / "newest", newest=True)
+    close(recsys.score(tmp_path / "newest", asked)["scores"], scorer.score(asked)["scores"])
+    recsys.export(tmp_path / "run", tmp_path / "int8", int8=True, newest=True)
+    best = recsys.recommend(tmp_path / "int8", {"user_id": "long", "timestamp": shop.now}, 5, True)
+    exact = scorer.score(asked | {"candidates": best["items"]})["scores"]
+    assert best["scores"] == pytest.approx(exact, abs=0.02)

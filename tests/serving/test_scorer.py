@@ -7,6 +7,7 @@ import pytest
 
 import recsys
 from recsys import UserError
+from recsys.serving.requests import by_role
 from tests.serving.helpers import close, differ
 
 
@@ -56,7 +57,8 @@ def test_a_purchase_counts_from_when_it_became_known(scorer, asked, shop):
 
 
 def test_a_retry_counts_once_and_a_click_updates_its_impression(scorer, bundle, asked, shop):
-    shown, clicked = (event(shop, event_id=7, label=label) for label in (0, 1))
+    asked["user_id"] = "new"  # so that this one event weighs much
+    shown, clicked = (event(shop, user_id="new", event_id=7, label=label) for label in (0, 1))
     only_clicked = recsys.Scorer(bundle)
     only_clicked.post({"events": [clicked]})
     assert scorer.post({"events": [shown, shown]}) == {"accepted": 1, "repeated": 1}
@@ -117,7 +119,7 @@ def test_context_is_one_value_or_one_for_each_candidate(scorer, asked, shop):
     assert scorer.score(asked | {"context": {"duration": own}}) == scorer.score(asked)
     short, long = (scorer.score(asked | {"context": {"duration": d}})["scores"] for d in (1, "999"))
     differ(short, long)
-    mixed = scorer.score(asked | {"context": {"duration": [1] * 5 + [999.0] * 15}})
+    mixed = scorer.score(asked | {"context": {"duration": np.repeat([1, 999.0], [5, 15])}})
     close(mixed["scores"], short[:5] + long[5:])
     for context, message in [
         ({"duraton": 1}, "did you mean 'duration'"),
@@ -156,7 +158,8 @@ def test_explanations(trained, asked, shop):
 
 
 @pytest.mark.parametrize("preset", ["sim-hard", "twin", "sasrec", "transrec"])
-def test_recommend_finds_the_best_of_the_catalogue(preset, trained, shop):
+def test_recommend_finds_the_best_of_the_catalogue(preset, trained, shop, monkeypatch):
+    monkeypatch.setattr("recsys.serving.shortlist._EACH_UNSEEN", 384)  # or it would rank them all
     scorer = recsys.Scorer(trained(preset).bundle)
     catalogue = pl.read_parquet(shop.root / "log" / "items.parquet")["item_id"].to_list()
     user = shop.before["user_id"].max()
@@ -190,3 +193,26 @@ def test_every_label_is_served(log, tmp_path):
     user, item, time = wanted.row(0)[:3]
     answer = scorer.score({"user_id": user, "timestamp": time, "candidates": [item]})
     close([*answer["scores"], *answer["tasks"]["long"]], wanted[names].row(0))
+
+
+def test_a_retry_does_not_undo_an_update_of_another_outcome(scorer, asked, shop):
+    begun, ended = (event(shop, event_id=7, label=0, duration=60, play_time=t) for t in (1, 60))
+    scorer.post({"events": [begun]})
+    before = scorer.score(asked)["scores"]
+    scorer.post({"events": [ended]})
+    after = scorer.score(asked)["scores"]
+    assert scorer.post({"events": [begun]}) == {"accepted": 0, "repeated": 1}
+    assert scorer.score(asked)["scores"] == after != before
+
+
+def test_an_event_id_by_another_name_is_an_id_like_any(scorer, shop):
+    events = [event(shop, eventId=key) for key in (0, "0", 0.0)]
+    assert scorer.post({"events": events}) == {"accepted": 1, "repeated": 2}
+    with pytest.raises(UserError, match=r"events\[0\].event_id: an id is"):
+        scorer.post({"events": [event(shop, eventId=[1])]})
+
+
+def test_fields_are_named_as_the_log_s_format_names_them():
+    given = [{"item_id": 1, "play_time_ms": 5, "Shown": 2}]
+    settings = {"format": "kuairand", "columns": {"duration": "shown"}}
+    assert by_role(given, settings) == [{"item_id": 1, "play_time": 5, "duration": 2}]
