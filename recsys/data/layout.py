@@ -54,6 +54,21 @@ class Version(BaseModel):
     report: dict[str, Any]
 
 
+def read_manifest(path: Path, kind: str, command: str, newest: int) -> Any:
+    """The JSON that marks a folder as a `kind`, if its format is one that this version reads."""
+    folder = path.parent
+    if not path.is_file():
+        why = f"it has no {path.name}" if folder.is_dir() else "there is no such folder"
+        raise UserError(f"{folder} is not a {kind}: {why}. `recsys {command}` makes one")
+    content = json.loads(path.read_bytes())
+    if content["format"] > newest:
+        raise UserError(
+            f"{folder} has format {content['format']}, newer than this recsys reads "
+            f"({newest}): upgrade recsys"
+        )
+    return content
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     versions: list[Version]
@@ -61,17 +76,8 @@ class Manifest(BaseModel):
     @classmethod
     def read(cls, dataset: Path) -> "Manifest":
         path = dataset / MANIFEST
-        if not path.is_file():
-            why = f"it has no {MANIFEST}" if dataset.is_dir() else "there is no such folder"
-            raise UserError(f"{dataset} is not a dataset: {why}. `recsys prepare` makes one")
         try:
-            content = json.loads(path.read_bytes())
-            if content["format"] > FORMAT:
-                raise UserError(
-                    f"{dataset} has format {content['format']}, newer than this recsys reads "
-                    f"({FORMAT}): upgrade recsys"
-                )
-            return cls.model_validate(content)
+            return cls.model_validate(read_manifest(path, "dataset", "prepare", FORMAT))
         except (ValueError, KeyError, TypeError, ValidationError):
             raise UserError(f"{path} is damaged, or is not a dataset's manifest") from None
 

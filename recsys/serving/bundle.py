@@ -30,6 +30,7 @@ from xxhash import xxh3_128
 from recsys import config as configs
 from recsys.data.batch import Batcher
 from recsys.data.dataset import Dataset
+from recsys.data.layout import read_manifest
 from recsys.data.sources import Learned, learned_by_user
 from recsys.data.store import Array
 from recsys.errors import UserError
@@ -51,17 +52,8 @@ class Manifest(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST
-        if not path.is_file():
-            why = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
-            raise UserError(f"{folder} is not a bundle: {why}. `recsys export` makes one")
         try:
-            content = json.loads(path.read_bytes())
-            if content["format"] > FORMAT:
-                raise UserError(
-                    f"{folder} has format {content['format']}, newer than this recsys reads "
-                    f"({FORMAT}): upgrade recsys"
-                )
-            manifest = cls.model_validate(content)
+            manifest = cls.model_validate(read_manifest(path, "bundle", "export", FORMAT))
             inside = not any(Path(n).is_absolute() or ".." in Path(n).parts for n in manifest.files)
             if inside and manifest.version == manifest._checksum():
                 return manifest

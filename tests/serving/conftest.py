@@ -60,8 +60,8 @@ def trained(shop):
     @cache
     def make(preset, *overrides):
         folder = shop.root / "-".join([preset, *overrides])
-        quick = ["train.max_steps=2", "train.batch_size=256", "train.validations_per_epoch=0.01"]
-        quick.append("train.lr=0.005")  # so that two steps give the outcomes some weight
+        quick = ["train.max_steps=4", "train.batch_size=256", "train.validations_per_epoch=0.01"]
+        quick.append("train.lr=0.005")  # so that a few steps give the outcomes some weight
         recsys.train(preset, shop.data, folder / "run", [*quick, *overrides])
         recsys.export(folder / "run", folder / "bundle")
         return SimpleNamespace(run=folder / "run", bundle=folder / "bundle")

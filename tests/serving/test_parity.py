@@ -8,7 +8,7 @@ import pytest
 
 import recsys
 from tests.bench import PRESETS
-from tests.serving.helpers import RECSYS, close, post, request_for, server_process
+from tests.serving.helpers import RECSYS, close, differ, post, request_for, server_process
 
 
 def predictions(run, folder):
@@ -45,6 +45,8 @@ def test_cold_warm_and_after_posted_events(config, trained, shop, serving, tmp_p
             request = {"user_id": user, "timestamp": shop.now, "candidates": shop.items[:40]}
             wanted = newest.score(request)["scores"]
             close(post(client, "score", request)["scores"], wanted)
+            if user == "long" and config not in ("popularity", "bpr-mf"):  # which read no history
+                differ(uncached.score(request)["scores"], wanted)
             history = pl.concat([shop.before, shop.later]).filter(user_id=user).reverse().to_dicts()
             close(uncached.score(request | {"history": history})["scores"], wanted)
 

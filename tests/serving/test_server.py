@@ -108,7 +108,7 @@ def test_metrics_and_openapi(bundle, serving, asked, shop):
         ("event_write_seconds_count",): 1,
         ("stage_seconds_count", "esu"): 1,
         ("posted_events",): 1,
-        ("model_info", "2", version): 1,
+        ("model_info", "4", version): 1,
     }
     assert {key: found.get(key) for key in wanted} == wanted
     assert {"/v1/score", "/v1/recommend", "/v1/events", "/health"} <= schema["paths"].keys()
