@@ -224,6 +224,8 @@ def _search_tiles(scan: Scan, terms: Terms, work: Array, found: Array) -> None:
     )
     query = np.zeros((width, LANES), np.float32)
     scores = np.empty((_CHUNK + _STRIDE, LANES), np.float32)
+    key_scores = np.empty_like(scores)
+    each_key = np.arange(min(len(scan.keys), _CHUNK) - 1, -1, -1).astype(np.int32)  # last first
     maxima = np.empty((groups, LANES), np.float32)
     by_row = np.empty(LANES, np.float32)
     by_outcome = np.empty((len(terms.by_outcome), LANES), np.float32)
@@ -231,7 +233,7 @@ def _search_tiles(scan: Scan, terms: Terms, work: Array, found: Array) -> None:
         for lane in range(LANES):
             by_outcome[outcome, lane] = terms.by_outcome[outcome, lane % heads]
     taken = np.zeros(len(scan.slots), np.uint8)
-    outcomes, by_event = terms.outcomes, terms.by_event
+    slots, outcomes, by_event = scan.slots, terms.outcomes, terms.by_event
 
     for tile in range(len(work)):
         first, last, oldest = work[tile, 0], work[tile, 1], work[tile, 2]
@@ -244,7 +246,12 @@ def _search_tiles(scan: Scan, terms: Terms, work: Array, found: Array) -> None:
         by_row.fill(-np.inf)
         for high in range(work[tile, 3], oldest, -_CHUNK):
             low = max(oldest, high - _CHUNK)
-            _score(query, scan.keys, scan.slots, low, high, scores)
+            # Where one history has all the keys, as in a request, its repeats are scored once.
+            by_key = len(scan.keys) < 0.8 * (high - low)
+            if by_key:
+                _score(query, scan.keys, each_key, 0, len(scan.keys), key_scores)
+            else:
+                _score(query, scan.keys, scan.slots, low, high, scores)
             maxima.fill(-np.inf)
             end = high
             while end > low:
@@ -252,7 +259,10 @@ def _search_tiles(scan: Scan, terms: Terms, work: Array, found: Array) -> None:
                 row_term = load(by_row, 0)
                 for j in range(end - 1, begin - 1, -1):
                     i = high - 1 - j
-                    value = load(scores, i * LANES) + row_term
+                    if by_key:
+                        value = load(key_scores, np.int64(slots[j]) * LANES) + row_term
+                    else:
+                        value = load(scores, i * LANES) + row_term
                     if len(outcomes):
                         value = value + load(by_outcome, outcomes[j] * LANES)
                     if len(by_event):

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -88,10 +89,17 @@ class Service:
         if self._copies:
             shutil.rmtree(self._copies, ignore_errors=True)  # what a killed server left
             self._copies.mkdir(exist_ok=True)
-        scorer = Scorer(Bundle(self._path, self._copies), self._cache_mb)
-        scorer.warm_up()
-        scorer.metrics = self.metrics
-        return scorer
+
+        def load() -> Scorer:
+            scorer = Scorer(Bundle(self._path, self._copies), self._cache_mb)
+            scorer.warm_up()
+            scorer.metrics = self.metrics
+            return scorer
+
+        # In a thread that ends: one that lived on would keep its OpenMP workers, and with more
+        # workers than cores OpenMP puts them to sleep between the operators of every request.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(load).result()
 
     def _adopt(self, scorer: Scorer) -> None:
         """Writers wait only while it takes what they wrote during its first pass over the log."""
