@@ -175,8 +175,9 @@ class Peer:
         def call(size: int) -> int:
             return len(self.model(loader.collate_fn(list(rows[:size])))["y_pred"])
 
-        start = max(1, 100_000 // self.history)
-        size, _ = best_size(lambda size: self.rate(lambda: call(size)), start, CANDIDATES)
+        # Its rate has two peaks, one where a call fits the cache, so every size is tried.
+        sizes = [size for size in (1, 2, 5, 10, 20, 50, 100, 500) if size * self.history <= 500_000]
+        size = max(sizes or [1], key=lambda size: self.rate(lambda: call(size)))
 
         def request() -> tuple[float, float]:
             start, in_model = time.perf_counter(), 0.0

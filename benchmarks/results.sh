@@ -52,7 +52,7 @@ beauty-short() {
   compare beauty beauty-short 1 popularity bpr-mf transrec gru4rec caser sasrec tisasrec tcan \
     tcan:model.towers.{long=null,short=null,short.pretrain_epochs=0} \
     tcan:model.towers.short.intervals=false,model.towers.long.intervals=false \
-    train.epochs=6 train.precision=bfloat16 train.validation_rows=5000
+    train.epochs=4 train.precision=bfloat16 train.validation_rows=5000
 }
 
 parts=("$@")

@@ -17,7 +17,7 @@ from recsys.data.inputs import Feature
 from recsys.errors import UserError, suggest
 
 GB = 10**9
-_LARGE = GB // 10
+_LARGE = GB
 _MOST_SLICES = 4
 _BAGS = {"item": 10_000, "profile": 500, "time": 32}  # roughly, a rank and step
 
