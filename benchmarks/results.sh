@@ -55,6 +55,15 @@ beauty-short() {
     train.epochs=4 train.precision=bfloat16 train.validation_rows=5000
 }
 
+additions() {
+  local without=(hybrid:{model.towers.counts=null,model.head.cross=false,train.average_weights=false})
+  for log in kuairand movielens; do
+    compare "$log" "$log-additions" 1 hybrid "${without[@]}" --split valid
+  done
+  compare grocery grocery-additions 1 hybrid "${without[@]}" --split valid train.max_steps=300 \
+    train.validation_rows=5000
+}
+
 parts=("$@")
-[ $# -gt 0 ] || parts=(kuairand movielens grocery grocery-short generated beauty-short)
+[ $# -gt 0 ] || parts=(kuairand movielens grocery grocery-short generated beauty-short additions)
 for part in "${parts[@]}"; do "$part"; done
