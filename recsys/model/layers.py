@@ -6,13 +6,15 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from recsys.ops.dense import Linear
+
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) -> nn.Sequential:
     widths = [inputs, *hidden]
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [nn.Linear(before, after), nn.ReLU(inplace=True), nn.Dropout(dropout)]
-    return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
+        layers += [Linear(before, after), nn.ReLU(inplace=True), nn.Dropout(dropout)]
+    return nn.Sequential(*layers, Linear(widths[-1], outputs))
 
 
 def near_identity(heads: int, rows: int, columns: int) -> nn.Parameter:
