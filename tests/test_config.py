@@ -1,10 +1,15 @@
+import importlib
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
 from recsys import UserError, config
+from recsys.config.towers import FUSIONS, TOWERS
+from recsys.model import towers
 from recsys.model.ranker import Ranker
+from recsys.model.tower import Fusion, Tower
 from tests.bench import SCHEMA
 
 
@@ -17,8 +22,8 @@ def test_overrides_change_replace_and_remove_towers():
     changes = ["model.towers.long.k=7", "model.towers.short=null"]
     towers = config.load("twin", changes).model.model_dump()["towers"]
     assert towers == {"long": {"type": "twin", "k": 7, "heads": 4}}
-    replaced = config.load("twin", ["model.towers.long.type=din"]).model.towers["long"]
-    assert replaced.model_dump() == {"type": "din"}
+    replaced = config.load("twin", ["model.towers.long.type=eta"]).model.towers["long"]
+    assert replaced.model_dump() == {"type": "eta"}
 
 
 @pytest.mark.parametrize(
@@ -102,13 +107,36 @@ def test_a_presets_loss_weights_do_not_stop_its_towers_from_being_replaced(prese
     assert Ranker(config.load(preset, changes), SCHEMA).loss_weights == {"click": 1}
 
 
-def test_a_mistyped_key_is_refused_before_anything_heavy_loads():
+def test_each_shipped_part_is_checked_against_the_settings_that_it_is_built_with():
+    named = {}
+    for found in pkgutil.iter_modules(towers.__path__):
+        module = importlib.import_module(f"{towers.__name__}.{found.name}")
+        for kind in vars(module).values():
+            is_part = isinstance(kind, type) and issubclass(kind, Tower | Fusion)
+            if is_part and kind.__module__ == module.__name__:
+                named[found.name.replace("_", "-")] = kind.Config
+    assert named == TOWERS | FUSIONS
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.epoch=1", "did you mean 'epochs'?"),
+        ("model.towers.long.type=twinn", "did you mean 'twin'?"),
+        ("model.towers.long.head=2", "did you mean 'heads'?"),
+        ("model.towers.long.k=0", "greater than 0, not 0"),
+        ("model.towers.long.type=din", "at most 5,000 events, not 10,000"),
+        ("model.fusion.margn=1", "did you mean 'margin'?"),
+        ("model.fusion.long=lung", "there is no tower 'lung'; did you mean 'long'?"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_heavy_loads(override, message):
     code = (
         "import atexit, sys; from recsys.cli import main;"
         "atexit.register(lambda: print(sorted({'torch', 'polars', 'numba'} & set(sys.modules))));"
         "main()"
     )
-    arguments = ["train", "twin", "--data", "a", "--out", "b", "train.epoch=1"]
+    arguments = ["train", "hybrid", "--data", "a", "--out", "b", override]
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "[]\n")
-    assert done.stderr.endswith("did you mean 'epochs'?\n")
+    assert message in done.stderr

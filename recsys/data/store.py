@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from recsys.config.towers import COMPLETION_LEVELS as COMPLETION_LEVELS
 from recsys.ops import Array as Array
 
 SECOND = 1_000_000_000  # times are int64 nanoseconds since the epoch
 NEGATIVE, POSITIVE = 1, 2  # the codes of a label column
-COMPLETION = "completion"  # the column of play_time / duration
-COMPLETION_LEVELS = 20  # its code is 1 + min(floor(ratio * levels), levels - 1)
+COMPLETION = "completion"  # play_time / duration, as 1 + min(floor(it * levels), levels - 1)
 _BLOCK = 1 << 22  # events read at a time
 
 

@@ -11,18 +11,16 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from recsys.config import Share
+from recsys.config.towers import CausalConfig
 from recsys.data.rows import runs_of
 from recsys.model.context import Context, History
-from recsys.model.sharing import Prefixes, bounded
-from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.model.sharing import Prefixes
+from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import gather
 from recsys.ops.search import window_positions
 
-MAX_LENGTH = 1024  # each row of an evaluation pays for a whole pass over its window
 _EVENTS_A_PASS = 1 << 14  # bounds the memory of scoring
 _PADDING_A_BUCKET = 256  # costs about as much as the calls for one more bucket
 
@@ -89,11 +87,6 @@ class Dropout(nn.Dropout):
         return values * torch.rand(values.shape).ge_(self.p).div_(1 - self.p)
 
 
-class CausalConfig(WindowConfig):
-    dropout: Share = 0.2
-    pretrain_epochs: NonNegativeFloat = 0.0  # of predicting the next item alone, before the rest
-
-
 class CausalTower(Tower):
     """A subclass gives `encode`."""
 
@@ -102,7 +95,7 @@ class CausalTower(Tower):
 
     def __init__(self, config: CausalConfig, shapes: Shapes) -> None:
         super().__init__()
-        self._window = source = bounded(shapes.recent(config.length), MAX_LENGTH)
+        self._window = source = shapes.recent(config.length)
         self.sources, self.length, self.width = (source,), source.length, shapes.item
         self.pretrain_epochs = config.pretrain_epochs
 

@@ -51,17 +51,15 @@ class Ranker(nn.Module):
         self.outcome_as_item = nn.Linear(shapes.time, shapes.item, bias=False)
 
         towers = {
-            name: build(Tower, part, f"model.towers.{name}", shapes)
+            name: build(Tower, part, f"model.towers.{name}", config, shapes)
             for name, part in config.model.towers.items()
         }
         self.names = list(towers)
         self.towers = nn.ModuleList(towers.values())
         parts: dict[str, Tower | Fusion] = dict(towers)
         self.fusion = None
-        if "fusion" in towers:
-            raise UserError("model.towers.fusion: that name is taken; call the tower otherwise")
         if config.model.fusion:
-            self.fusion = build(Fusion, config.model.fusion, "model.fusion", shapes, towers)
+            self.fusion = build(Fusion, config.model.fusion, "model.fusion", config, shapes, towers)
             parts["fusion"] = self.fusion
         self.joined = [name for name in parts if not self.fusion or name not in self.fusion.joins]
         self.next_item = config.model.head.type == "next-item"

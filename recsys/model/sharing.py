@@ -4,18 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from recsys.data.sources import Recent
-from recsys.errors import UserError
 from recsys.model.context import Context, History
-from recsys.model.tower import WindowConfig
 from recsys.ops.indexed import gather
 from recsys.ops.search import window_positions
-
-MOST_STEPS = 2000  # of a recurrence
-MOST_WEIGHED = 20_000  # events of a window that is weighed whole, with no search
 
 
 def one_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,10 +25,6 @@ def distinct_windows(history: History) -> tuple[Tensor, Tensor]:
     keys = start * (len(history.slots) + 1) + stop
     _, rows, window = np.unique(keys, return_index=True, return_inverse=True)
     return history.send(rows), history.send(window)
-
-
-class PrefixConfig(WindowConfig):
-    block: PositiveInt = 32  # see `Prefixes`; 1 keeps every window whole, and shares little
 
 
 @dataclass(frozen=True)
@@ -79,13 +69,3 @@ def recur(net: nn.RNNBase, events: Tensor) -> Tensor:
     """[G, T, D] -> [G, T, H], in full precision: rounding would add up from step to step."""
     with torch.autocast(events.device.type, enabled=False):
         return net(events.to(next(net.parameters()).dtype))[0]
-
-
-def bounded(source: Recent, most: int = MOST_STEPS) -> Recent:
-    """For towers that hold something for every row and event: a long window would not fit."""
-    if source.length > most:
-        raise UserError(
-            f"it reads at most {most:,} events, not {source.length:,}; "
-            "set its length, or lower history.max_length"
-        )
-    return source

@@ -1,18 +1,18 @@
 """What a tower is, and how a config names one."""
 
 import importlib
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
 
-from recsys.config import Length, Part, Settings, check
+from recsys.config import Config, Part, Settings, check_part
+from recsys.config.towers import WindowConfig as WindowConfig
 from recsys.data.inputs import Inputs
 from recsys.data.sources import Recent, Source
 from recsys.data.store import Schema
-from recsys.errors import UserError, suggest
+from recsys.errors import UserError
 from recsys.model import towers
 from recsys.model.context import Context, History
 
@@ -53,10 +53,6 @@ class Interest:
     notes: Mapping[str, Tensor] = field(default_factory=dict)  # name -> [R] or [R, n], to explain
 
 
-class WindowConfig(Settings):
-    length: Length | None = None  # events seen; by default `history.max_length`
-
-
 class Tower(nn.Module):
     """Built as `Tower(config, shapes)`. A row's interest must not depend on the other rows."""
 
@@ -93,13 +89,10 @@ class Fusion(nn.Module):
 T = TypeVar("T", Tower, Fusion)
 
 
-def build(base: type[T], part: Part, place: str, *arguments: Any) -> T:
+def build(base: type[T], part: Part, place: str, run: Config, *arguments: Any) -> T:
     """`type: sim-soft` is the class in `towers/sim_soft.py`; `type: a.b:C` is a user's own."""
     module_name, own, class_name = part.type.partition(":")
     if not own:
-        shipped = [found.name.replace("_", "-") for found in pkgutil.iter_modules(towers.__path__)]
-        if part.type not in shipped:
-            raise UserError(f"{place}.type: unknown '{part.type}'; {suggest(part.type, shipped)}")
         module_name = f"{towers.__name__}.{part.type.replace('-', '_')}"
     try:
         members = vars(importlib.import_module(module_name))
@@ -108,7 +101,7 @@ def build(base: type[T], part: Part, place: str, *arguments: Any) -> T:
     for name, kind in members.items():
         is_part = isinstance(kind, type) and issubclass(kind, base)
         if is_part and (name == class_name if own else kind.__module__ == module_name):
-            config = check(kind.Config, part.model_extra, place)
+            config = check_part(kind.Config, part, place, run)
             try:
                 return kind(config, *arguments)
             except UserError as error:

@@ -7,16 +7,15 @@ segments, on which rows hold them, or on the number of threads.
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 import torch
 
+from recsys.config.towers import Split as Split
 from recsys.ops import Array, cluster_cpu
 from recsys.ops.cluster_cpu import GOLDEN, ROUNDS, SAMPLE, TIE
 
 # Into ⌊n^0.3⌋ parts; into two; into two of equal size.
-Split = Literal["adaptive", "binary", "balanced"]
 
 
 @dataclass(frozen=True)

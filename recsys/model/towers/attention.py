@@ -1,19 +1,17 @@
 """The candidate attends over every event of a window: SIM's short-term interest."""
 
-from recsys.config import Heads
+from recsys.config.towers import AttentionConfig
 from recsys.model.context import Context
 from recsys.model.esu import ExactSearch
-from recsys.model.sharing import MOST_WEIGHED, bounded
-from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Interest, Shapes, Tower
 
 
 class TargetAttention(Tower):
-    class Config(WindowConfig):
-        heads: Heads = 4
+    Config = AttentionConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: AttentionConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.sources = (bounded(shapes.recent(config.length), MOST_WEIGHED),)
+        self.sources = (shapes.recent(config.length),)
         self.esu = ExactSearch(shapes, config.heads)
         self.width = self.esu.width
 

@@ -1,17 +1,17 @@
 """The mean of a window's events."""
 
+from recsys.config.towers import AveragePoolConfig
 from recsys.model.context import Context
-from recsys.model.sharing import MOST_WEIGHED, bounded
-from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Attention, Interest, Shapes, Tower
 
 
 class AveragePool(Tower):
-    Config = WindowConfig
+    Config = AveragePoolConfig
     sees_candidate = False
 
-    def __init__(self, config: WindowConfig, shapes: Shapes) -> None:
+    def __init__(self, config: AveragePoolConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.sources = (bounded(shapes.recent(config.length), MOST_WEIGHED),)
+        self.sources = (shapes.recent(config.length),)
         self.width = shapes.item
 
     def forward(self, context: Context) -> Interest:

@@ -1,25 +1,19 @@
 """Caser (Tang and Wang, WSDM 2018): the last few events as an image, convolved both ways."""
 
 import torch
-from pydantic import Field
 from torch import nn
 
-from recsys.config import Settings, Share, Units
+from recsys.config.towers import CaserConfig
 from recsys.model.causal import Dropout
 from recsys.model.context import Context
 from recsys.model.tower import Interest, Shapes, Tower
 
 
 class Caser(Tower):
-    class Config(Settings):
-        length: int = Field(5, gt=0, le=32)  # the horizontal filters' work grows as its cube
-        horizontal: Units = 16  # filters of each height, from 1 to `length`
-        vertical: Units = 4
-        dropout: Share = 0.2
-
+    Config = CaserConfig
     sees_candidate = False
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: CaserConfig, shapes: Shapes) -> None:
         super().__init__()
         source = shapes.recent(config.length)
         self.sources, self.length, self.width = (source,), source.length, shapes.item

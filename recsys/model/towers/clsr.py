@@ -4,18 +4,16 @@ A contrastive loss keeps the two interests apart, and a gate mixes them.
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 
-from recsys.config import Kept, Units
-from recsys.errors import UserError, suggest
+from recsys.config.towers import ClsrConfig
+from recsys.errors import UserError
 from recsys.model.context import Context, History
 from recsys.model.layers import mlp
-from recsys.model.sharing import MOST_STEPS, PrefixConfig, Prefixes, recur
+from recsys.model.sharing import Prefixes, recur
 from recsys.model.tower import Fusion, Interest, Shapes, Tower
 from recsys.ops.search import window_positions
 
@@ -23,26 +21,17 @@ from recsys.ops.search import window_positions
 class ContrastiveGate(Fusion):
     """u = g u_l + (1 - g) u_s, with g = sigmoid(MLP([h ; e_a ; u_l ; u_s])) and h from a GRU."""
 
-    class Config(PrefixConfig):  # `length` is the window of the proxies
-        long: str = "long"  # the names of the two towers
-        short: str = "short"
-        project: bool = True  # off: both interests already lie in the embeddings' space
-        keep: bool = False  # the head also gets both interests, beside the gated one
-        gate: Annotated[float, Field(ge=0, le=1)] | None = None  # a fixed g: the paper's ablation
-        gate_length: int = Field(50, gt=0, le=MOST_STEPS)  # events that the gate's GRU reads
-        hidden: tuple[Units, ...] = (64,)  # of the gate
-        contrast: Literal["triplet", "bpr"] = "triplet"
-        margin: NonNegativeFloat = 1.0
-        recent: Kept = 3  # k, the events in the short proxy
-        threshold: NonNegativeInt = 5  # l_t: only longer histories have proxies
-        sample: Kept = 256  # events in the long proxy
-
+    Config = ClsrConfig
     loss_names = ("contrastive",)
 
-    def __init__(self, config: Config, shapes: Shapes, towers: Mapping[str, Tower]) -> None:
+    def __init__(self, config: ClsrConfig, shapes: Shapes, towers: Mapping[str, Tower]) -> None:
         super().__init__()
         self.config, self.width, self.pair = config, shapes.item, (config.long, config.short)
-        _check(config, towers, shapes.item)
+        for name in () if config.project else self.pair:
+            if towers[name].width != shapes.item:
+                raise UserError(
+                    f"project: must be true, as tower '{name}' is not as wide as an item"
+                )
         self.joins = () if config.keep else self.pair
         self.whole, self.latest = shapes.recent(config.length), shapes.recent(config.gate_length)
         self.sources = (self.whole, self.latest) if config.gate is None else (self.whole,)
@@ -96,13 +85,3 @@ class ContrastiveGate(Fusion):
             return ((a - p).norm(dim=1) - (a - q).norm(dim=1) + self.config.margin).relu()
 
         return f(u_l, p_l, p_s) + f(p_l, u_l, u_s) + f(u_s, p_s, p_l) + f(p_s, u_s, u_l)
-
-
-def _check(config: ContrastiveGate.Config, towers: Mapping[str, Tower], item: int) -> None:
-    for key, name in (("long", config.long), ("short", config.short)):
-        if name not in towers:
-            raise UserError(f"{key}: there is no tower '{name}'; {suggest(name, towers)}")
-        if not config.project and towers[name].width != item:
-            raise UserError(f"project: must be true, as tower '{name}' is not as wide as an item")
-    if config.long == config.short:
-        raise UserError(f"long and short both name the tower '{config.long}'")

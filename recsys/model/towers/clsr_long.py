@@ -3,10 +3,10 @@
 import torch
 from torch import nn
 
-from recsys.config import Units
+from recsys.config.towers import ClsrLongConfig
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
-from recsys.model.sharing import MOST_WEIGHED, PrefixConfig, Prefixes, bounded
+from recsys.model.sharing import Prefixes
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import masked_softmax, pool
 
@@ -14,14 +14,12 @@ from recsys.ops.indexed import masked_softmax, pool
 class LongTermEncoder(Tower):
     """v_j = W_l e_j; a = softmax_j MLP([v_j ; q_l ; v_j - q_l ; v_j * q_l]); u_l = Σ a_j e_j."""
 
-    class Config(PrefixConfig):
-        hidden: Units = 32
-
+    Config = ClsrLongConfig
     sees_candidate = False
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: ClsrLongConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.config, self.source = config, bounded(shapes.recent(config.length), MOST_WEIGHED)
+        self.config, self.source = config, shapes.recent(config.length)
         self.sources = (self.source,)
         query = shapes.user or shapes.item
         # q_l is the user's embedding; where users have none, they all share one learned query.

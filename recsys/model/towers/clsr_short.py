@@ -1,13 +1,11 @@
 """CLSR's short-term encoder (Zheng et al., WWW 2022): attention over a recurrent net's states."""
 
-from typing import Literal
-
 from torch import nn
 
-from recsys.config import Units
+from recsys.config.towers import ClsrShortConfig
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
-from recsys.model.sharing import PrefixConfig, Prefixes, bounded, distinct_windows, recur
+from recsys.model.sharing import Prefixes, distinct_windows, recur
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import gather, masked_softmax, pool
 
@@ -18,15 +16,12 @@ class ShortTermEncoder(Tower):
     The o_j are a recurrent net's outputs, and q_s is the last state of a GRU.
     """
 
-    class Config(PrefixConfig):
-        recurrence: Literal["lstm", "gru"] = "lstm"
-        hidden: Units = 32
-
+    Config = ClsrShortConfig
     sees_candidate = False
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: ClsrShortConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.config, self.source = config, bounded(shapes.recent(config.length))
+        self.config, self.source = config, shapes.recent(config.length)
         self.sources = (self.source,)
         self.width = item = shapes.item
         self.query = nn.GRU(item, item, batch_first=True)

@@ -5,18 +5,17 @@ Attention weights sum to one, so they lose how many events matched. These keep i
 
 import torch
 
-from recsys.config import Units
+from recsys.config.towers import CountsConfig
 from recsys.data.counting import BANDS, FADED, MEASURES, NEWEST, Counting
 from recsys.model.context import Context
 from recsys.model.layers import mlp
-from recsys.model.tower import Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Interest, Shapes, Tower
 
 
 class Counts(Tower):
-    class Config(WindowConfig):
-        hidden: tuple[Units, ...] = (128,)
+    Config = CountsConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: CountsConfig, shapes: Shapes) -> None:
         super().__init__()
         inputs, self.length = shapes.inputs, shapes.recent(config.length).length
         features = (*inputs.item_parts, *inputs.profile)

@@ -1,15 +1,14 @@
 """DIEN (Zhou et al., AAAI 2019): a GRU extracts interests, and a second tracks relevant ones."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from recsys.config.towers import DienConfig
 from recsys.data.negatives import Negatives
 from recsys.model.context import Context
 from recsys.model.layers import near_identity
-from recsys.model.sharing import PrefixConfig, Prefixes, bounded, recur
+from recsys.model.sharing import Prefixes, recur
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import dot, gather, masked_softmax
 
@@ -17,15 +16,12 @@ from recsys.ops.indexed import dot, gather, masked_softmax
 class InterestEvolution(Tower):
     """h = GRU(e); a = softmax_t(h_t W e_a); the interest is the last state of AUGRU(h, a)."""
 
-    class Config(PrefixConfig):
-        # The paper's ablations: a_t replaces the update gate (agru), or scales the input (aigru).
-        evolution: Literal["augru", "agru", "aigru"] = "augru"
-
+    Config = DienConfig
     loss_names = ("next_event",)
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: DienConfig, shapes: Shapes) -> None:
         super().__init__()
-        self.config, self.source = config, bounded(shapes.recent(config.length))
+        self.config, self.source = config, shapes.recent(config.length)
         self.negatives = Negatives("negatives", self.source.length)
         self.sources = (self.source, self.negatives)
         self.width = item = shapes.item

@@ -1,24 +1,19 @@
 """DIN (Zhou et al., KDD 2018): an MLP weighs each event against the candidate."""
 
-from recsys.config import Units
+from recsys.config.towers import DinConfig
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
-from recsys.model.sharing import bounded
-from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import masked_softmax
-
-_MOST_EVENTS = 5000  # it holds a vector for every row and event
 
 
 class DeepInterest(Tower):
-    class Config(WindowConfig):
-        hidden: Units = 32
-        softmax: bool = False  # the paper leaves the weights as they are, to keep their intensity
+    Config = DinConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: DinConfig, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
-        self.sources = (bounded(shapes.recent(config.length), _MOST_EVENTS),)
+        self.sources = (shapes.recent(config.length),)
         self.unit = ActivationUnit(shapes.item, config.hidden)
         self.width = shapes.item
 

@@ -3,36 +3,24 @@
 Shapes: K sessions of T events for each of W distinct windows; S distinct sessions of M events.
 """
 
-from typing import Annotated, Literal
-
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from recsys.config import Heads, Units
+from recsys.config.towers import DsinConfig
 from recsys.data.store import SECOND
 from recsys.errors import UserError
 from recsys.model.context import Context, History, at
 from recsys.model.layers import mlp
 from recsys.model.sharing import distinct_windows, one_of_each
-from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import dot, gather, masked_softmax, pool
 from recsys.ops.search import window_positions
 
-Count = Annotated[int, Field(gt=0, le=100)]
-
 
 class DeepSession(Tower):
-    class Config(WindowConfig):
-        gap_minutes: float = Field(30, ge=0, le=1e7)  # a longer pause ends a session
-        sessions: Count = 5  # K, the newest
-        events: Count = 10  # T, the newest of each session
-        heads: Heads = 4
-        hidden: Units = 128  # of the feed-forward net
-        encoding: Literal["bias", "sinusoidal"] = "bias"  # sinusoidal: the paper's DSIN-PE
-        interaction: bool = True  # off: the paper's ablation without the Bi-LSTM and its unit
+    Config = DsinConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: DsinConfig, shapes: Shapes) -> None:
         super().__init__()
         self.config, item = config, shapes.item
         self.sources = (shapes.recent(config.length),)

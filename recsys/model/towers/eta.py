@@ -1,21 +1,16 @@
 """ETA (Chen et al., 2021): the top K events by the Hamming distance between hashes."""
 
-from pydantic import Field
-
-from recsys.config import Heads, Kept
+from recsys.config.towers import EtaConfig
 from recsys.model.context import Context
 from recsys.model.esu import SearchTower
 from recsys.model.hashing import SimHash
-from recsys.model.tower import Interest, Shapes, WindowConfig
+from recsys.model.tower import Interest, Shapes
 
 
 class HashSearch(SearchTower):
-    class Config(WindowConfig):
-        k: Kept = 100
-        bits: int = Field(64, gt=0, le=1024)
-        heads: Heads = 4
+    Config = EtaConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: EtaConfig, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
         self.searched = shapes.recent(config.length)

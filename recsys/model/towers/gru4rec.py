@@ -2,16 +2,15 @@
 
 from torch import Tensor, nn
 
-from recsys.config import Units
-from recsys.model.causal import CausalConfig, CausalTower, Dropout, Sequences
+from recsys.config.towers import Gru4RecConfig
+from recsys.model.causal import CausalTower, Dropout, Sequences
 from recsys.model.tower import Shapes
 
 
 class Recurrent(CausalTower):
-    class Config(CausalConfig):
-        hidden: Units = 128
+    Config = Gru4RecConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: Gru4RecConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
         self.gru = nn.GRU(self.width, config.hidden, batch_first=True)
         self.out = nn.Linear(config.hidden, self.width)

@@ -4,16 +4,15 @@ With `intervals` it is TiSASRec (Li, Wang and McAuley, WSDM 2020), and TCAN's sh
 """
 
 from functools import partial
-from typing import Literal, cast
+from typing import cast
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
-from recsys.config import Heads, Interval, Units
+from recsys.config.towers import SasRecConfig
 from recsys.errors import UserError
-from recsys.model.causal import CausalConfig, CausalTower, Dropout, Sequences
+from recsys.model.causal import CausalTower, Dropout, Sequences
 from recsys.model.intervals import scaled_intervals
 from recsys.model.layers import mlp
 from recsys.model.tower import Shapes
@@ -33,15 +32,9 @@ class Block(nn.Module):
 
 
 class SelfAttention(CausalTower):
-    class Config(CausalConfig):
-        layers: int = Field(2, gt=0, le=64)
-        heads: Heads = 1
-        hidden: Units = 128  # of the feed-forward nets
-        positions: Literal["input", "attention"] = "input"  # attention: added to keys and values
-        intervals: bool = False
-        max_interval: Interval = 256
+    Config = SasRecConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: SasRecConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
         self.config, width, heads = config, self.width, config.heads
         if width % heads:

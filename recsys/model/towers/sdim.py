@@ -1,25 +1,22 @@
 """SDIM (Cao et al., CIKM 2022): hash collisions with the candidate stand in for attention."""
 
 import torch
-from pydantic import Field
 
+from recsys.config.towers import SdimConfig
 from recsys.model.context import Context
 from recsys.model.hashing import SimHash
-from recsys.model.sharing import MOST_WEIGHED, bounded
-from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Attention, Interest, Shapes, Tower
 
 
 class HashSampling(Tower):
     """The mean over signatures of ℓ2(Σ_j [e_j has the candidate's signature] e_j)."""
 
-    class Config(WindowConfig):
-        signatures: int = Field(16, gt=0, le=64)  # the paper's m / τ
-        bits: int = Field(3, gt=0, le=8)  # τ, of each signature
+    Config = SdimConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: SdimConfig, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
-        self.sources = (bounded(shapes.recent(config.length), MOST_WEIGHED),)
+        self.sources = (shapes.recent(config.length),)
         self.hash = SimHash(shapes.item, config.signatures * config.bits)
         self.width = shapes.item
 

@@ -5,25 +5,20 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from recsys.config import Heads, Kept, Units
+from recsys.config.towers import SimSoftConfig
 from recsys.model.context import Context, History
 from recsys.model.esu import SearchTower
 from recsys.model.head import click_losses
 from recsys.model.layers import mlp, near_identity
-from recsys.model.tower import Interest, Shapes, WindowConfig
+from recsys.model.tower import Interest, Shapes
 from recsys.ops.indexed import dot, pool
 
 
 class SoftSearch(SearchTower):
-    class Config(WindowConfig):
-        k: Kept = 100
-        heads: Heads = 4
-        sample: Kept = 256  # events in the auxiliary loss
-        hidden: tuple[Units, ...] = (64,)  # of the auxiliary head
-
+    Config = SimSoftConfig
     loss_names = ("gsu",)
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: SimSoftConfig, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
         self.searched = shapes.recent(config.length)

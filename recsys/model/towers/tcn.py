@@ -3,11 +3,10 @@
 from functools import partial
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from recsys.config import Interval, Length
-from recsys.model.causal import CausalConfig, CausalTower, Dropout, Sequences
+from recsys.config.towers import TcnConfig
+from recsys.model.causal import CausalTower, Dropout, Sequences
 from recsys.model.intervals import scaled_gaps
 from recsys.model.layers import mlp
 from recsys.model.tower import Shapes
@@ -15,13 +14,9 @@ from recsys.ops.indexed import gather
 
 
 class TemporalConvolution(CausalTower):
-    class Config(CausalConfig):
-        kernel: int = Field(3, gt=0, le=64)
-        dilations: tuple[Length, ...] = (1, 2, 4)  # it reaches 1 + (kernel - 1) * their sum events
-        intervals: bool = True
-        max_interval: Interval = 256
+    Config = TcnConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: TcnConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
         self.config, width = config, self.width
         self.places = nn.Parameter(torch.zeros(self.length, width))

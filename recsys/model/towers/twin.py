@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from recsys.config import Heads, Kept
+from recsys.config.towers import TwinConfig
 from recsys.data.sources import Source
 from recsys.model.context import Context, History, age_edges, at
 from recsys.model.layers import near_identity
-from recsys.model.tower import Attention, Interest, Shapes, Tower, WindowConfig
+from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import dot, masked_softmax, pool
 from recsys.ops.search import Bias
 
@@ -18,12 +18,9 @@ class Twin(Tower):
     The inherent features K_h are the item's vector; the cross features K_c are age and outcome.
     """
 
-    class Config(WindowConfig):
-        k: Kept = 100
-        heads: Heads = 4
-        cross_bias: bool = True  # off: the paper's ablation without cross features in the score
+    Config = TwinConfig
 
-    def __init__(self, config: Config, shapes: Shapes) -> None:
+    def __init__(self, config: TwinConfig, shapes: Shapes) -> None:
         super().__init__()
         self.config = config
         self.searched: Source = shapes.recent(config.length)

@@ -1,131 +1,20 @@
-"""A run's typed settings, from a preset or a YAML file and `key=value` overrides.
-
-A tower's settings sit beside the tower, and are checked when the model is built.
-"""
+"""From a preset or a YAML file and `key=value` overrides to checked settings."""
 
 import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-)
+from pydantic import ValidationError
 
+from recsys.config.settings import Config, Part, Settings
+from recsys.config.towers import FUSIONS, TOWERS
 from recsys.errors import UserError, suggest
 
 _PART = re.compile(r"model\.(fusion|towers\.[^.]+)")
 _SECTION = re.compile(r"history|features|loss|train|sharding|model(\.(towers|head|widths))?")
-
-MAX_HISTORY = 1_000_000
-Width = Annotated[int, Field(gt=0, le=2048, multiple_of=4)]  # FBGEMM wants multiples of 4
-Length = Annotated[int, Field(gt=0, le=MAX_HISTORY)]
-Kept = Annotated[int, Field(gt=0, le=10_000)]  # events that a search or a sample keeps for a row
-Heads = Annotated[int, Field(gt=0, le=64)]
-Units = Annotated[int, Field(gt=0, le=8192)]  # of a hidden layer
-Placement = Literal["auto", "table", "columns", "rows"]
-Interval = Annotated[int, Field(gt=0, le=4096)]  # in units of a user's smallest gap
-Share = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Settings(BaseModel):
-    """The base of every group of settings: immutable, and an unknown key is refused."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Part(Settings):
-    """A tower or a fusion: its `type`, and that type's own settings."""
-
-    model_config = ConfigDict(extra="allow")
-    type: str
-
-
-class HistoryConfig(Settings):
-    max_length: Length = 10_000  # no tower sees further back than this many events
-    events: Literal["all", "positive"] = "all"
-
-
-class FeaturesConfig(Settings):
-    user_id: bool = True
-    context: tuple[str, ...] = ()  # further event columns known at the request
-    outcome: tuple[str, ...] = ()  # further event columns known only afterwards
-    ignore: tuple[str, ...] = ()  # item, user or event columns to leave out
-
-
-class Widths(Settings):
-    item: Width = 32
-    author: Width = 16
-    category: Width = 16
-    user: Width = 16
-    feature: Width = 8  # each profile or context feature
-    time: Width = 16  # an event's age, and its outcome
-
-
-class HeadConfig(Settings):
-    type: Literal["click", "next-item"] = "click"
-    hidden: tuple[Units, ...] = (256, 128)
-    dropout: Share = 0.0
-    cross: bool = False  # click: also feed each interest times the candidate
-    similarity: Literal["dot", "cosine", "distance"] = "dot"  # next item: of query and item
-    temperature: PositiveFloat = 0.1  # that a cosine is divided by
-
-
-class ModelConfig(Settings):
-    towers: dict[str, Part]
-    fusion: Part | None = None
-    head: HeadConfig = HeadConfig()
-    widths: Widths = Widths()
-    init_scale: NonNegativeFloat = 0.1  # the standard deviation that embeddings start with
-    start_from_vectors: bool = False  # start the items at the dataset's pretrained vectors
-
-
-class TrainConfig(Settings):
-    epochs: PositiveFloat = 2
-    max_steps: PositiveInt | None = None
-    batch_size: PositiveInt = 1024  # scored rows a step, over all ranks
-    rows_per_history: PositiveInt = 32
-    shared_negatives: PositiveInt = 2048  # of a softmax; with no more items than this, it is full
-    negatives_per_row: Annotated[int, Field(gt=0, le=1000)] = 4  # of a click model without labels
-    item2vec_epochs: NonNegativeFloat = 0.0  # of fitting the item vectors alone, first
-    item2vec_window: Length = 5
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    lr: PositiveFloat = 2e-3  # AdamW, for the towers and the head
-    weight_decay: NonNegativeFloat = 0.0
-    average_weights: bool = False  # validate and export a running mean of the dense weights
-    table_lr: PositiveFloat = 0.05  # row-wise Adagrad, fused into the tables
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of steps; auto: bfloat16 on CUDA
-    checkpoint_every: PositiveInt = 1000  # steps
-    keep_checkpoints: PositiveInt = 2  # besides the best
-    validations_per_epoch: PositiveFloat = 4
-    validation_rows: PositiveInt = 50_000  # a larger split is validated on a fixed sample
-    monitor: str | None = None  # the metric that picks the best checkpoint; default: the task's
-    patience: PositiveInt = 3  # validations without a better metric before stopping
-
-
-class ShardingConfig(Settings):
-    """How the tables are placed: by the planner, unless pinned here."""
-
-    default: Placement = "auto"
-    tables: dict[str, Placement] = {}  # by table, such as `item_id: rows`
-    device_memory_gb: PositiveFloat | None = None  # by default, what the device has
-
-
-class Config(Settings):
-    model: ModelConfig
-    history: HistoryConfig = HistoryConfig()
-    features: FeaturesConfig = FeaturesConfig()
-    loss: dict[str, NonNegativeFloat] = {}  # weights by name; a loss not named here weighs 1
-    train: TrainConfig = TrainConfig()
-    sharding: ShardingConfig = ShardingConfig()
 
 
 def presets() -> dict[str, str]:
@@ -143,7 +32,9 @@ def load(source: str | Path | Config, overrides: Iterable[str] | Mapping[str, An
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, overrides)
     for key, value in pairs:
         tree = _merge(tree, _nest(key, value))
-    return check(Config, tree)
+    config = check(Config, tree)
+    _check_parts(config)
+    return config
 
 
 S = TypeVar("S", bound=Settings)
@@ -165,6 +56,33 @@ def check(kind: type[S], values: Any, place: str = "") -> S:
             else:
                 lines.append(f"{key}: {mistake['msg']}, not {mistake['input']!r}")
         raise UserError("in the config:\n  " + "\n  ".join(lines)) from None
+
+
+def check_part(kind: type[S], part: Part, place: str, run: Config) -> S:
+    """A tower's or a fusion's own settings."""
+    settings = check(kind, part.model_extra, place)
+    try:
+        settings.check_in(run)
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from None
+    return settings
+
+
+def _check_parts(config: Config) -> None:
+    """A user's own part, `a.b:C`, is left until the model is built: its module imports torch."""
+    model = config.model
+    if "fusion" in model.towers:
+        raise UserError("model.towers.fusion: that name is taken; call the tower otherwise")
+    parts = [(f"model.towers.{name}", part, "tower", TOWERS) for name, part in model.towers.items()]
+    if model.fusion:
+        parts.append(("model.fusion", model.fusion, "fusion", FUSIONS))
+    for place, part, role, shipped in parts:
+        if part.type in shipped:
+            check_part(shipped[part.type], part, place, config)
+        elif part.type in TOWERS | FUSIONS:
+            raise UserError(f"{place}.type: '{part.type}' is not a {role}")
+        elif ":" not in part.type:
+            raise UserError(f"{place}.type: unknown '{part.type}'; {suggest(part.type, shipped)}")
 
 
 def _keys(kind: Any, parents: list[str]) -> list[str]:
