@@ -1,5 +1,7 @@
 """Rank items from a user's whole history. Each command is a function here, loaded on first use."""
 
+import gc
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +44,17 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'recsys' has no attribute '{name}'")
-    return getattr(import_module(f"recsys.{_HOMES[name]}"), name)
+    home = f"recsys.{_HOMES[name]}"
+    if home in sys.modules or not gc.isenabled():
+        return getattr(import_module(home), name)
+    gc.disable()  # or a quarter of the import goes on searching torch's objects for garbage
+    try:
+        return getattr(import_module(home), name)
+    finally:
+        if not gc.get_freeze_count():  # to the oldest generation, which is seldom searched
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import recsys
 from recsys.cli import app
+from recsys.config import comparison
 from recsys.evaluation.report import figures
-from recsys.training.compare import plan
 
 QUICK = {"train.max_steps": 2, "train.batch_size": 64, "model.head.hidden": [8]}
 ODD = "<script>$x^$&amp;"  # a file's name, and the start of every id
@@ -133,16 +133,18 @@ def test_the_command_sweeps_next_item_models(log, tmp_path, trained, monkeypatch
 
 def test_variants_and_sweeps_combine_and_are_named_by_what_differs():
     variant = "din:model.head.hidden=[8,4],train.lr=0.5"
-    asked = plan.entries(
+    asked = comparison.entries(
         ["din", variant], ["train.lr=0.1", "train.epochs=1"], {"loss.click": [1, 2]}
     )
     settings = [(c.train.lr, c.loss["click"], c.model.head.hidden[0]) for _, c in asked]
     assert settings == [(0.1, 1, 256), (0.1, 2, 256), (0.5, 1, 8), (0.5, 2, 8)]
-    assert plan.names([entry for entry, _ in asked])[1:3] == [
+    assert comparison.names([entry for entry, _ in asked])[1:3] == [
         "din lr=0.1 click=2",
         "din lr=0.5 hidden=[8,4] click=1",
     ]
-    assert plan.is_override("model.towers.a.type=mine:Tower") and not plan.is_override(variant)
+    assert comparison.is_override("model.towers.a.type=mine:Tower") and not comparison.is_override(
+        variant
+    )
 
 
 @pytest.mark.parametrize(

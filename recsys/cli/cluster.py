@@ -5,6 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+import recsys
+from recsys.folders import require_run
+
 
 def cluster(
     run: Annotated[Path, Argument(help="The folder of a twin-v2 run.")],
@@ -16,8 +19,7 @@ def cluster(
     data: Annotated[Path | None, Option(help="The run's dataset, if it has moved.")] = None,
 ) -> None:
     """Cluster the histories with a run's best checkpoint, and report on the clusters."""
-    import recsys
-
+    require_run(run, data)
     reports = recsys.cluster(run, split, data=data)
     if os.environ.get("RANK", "0") != "0":
         return

@@ -3,6 +3,9 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
+import recsys
+from recsys.folders import require
+
 
 def compare(
     arguments: Annotated[
@@ -21,11 +24,12 @@ def compare(
     split: Annotated[Literal["valid", "test"], Option(help="Tune on valid.")] = "test",
 ) -> None:
     """Train several configs, and say which to use and whether the difference is real."""
-    import recsys
-    from recsys.training.compare.plan import is_override
+    from recsys.config.comparison import entries, is_override
 
     configs = [argument for argument in arguments if not is_override(argument)]
     overrides = [argument for argument in arguments if is_override(argument)]
+    entries(configs, overrides, sweep or ())  # before torch loads, so that a slip is told at once
+    require(data, "dataset")
     results = recsys.compare(
         configs, data, out, overrides, seeds=seeds, sweep=sweep or (), split=split
     )

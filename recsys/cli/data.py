@@ -7,6 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import recsys
+from recsys.folders import require
+
 
 def _option(panel: str, help: str, metavar: str | None, *names: str) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
@@ -30,9 +33,9 @@ def generate(
     ] = False,
 ) -> None:
     """Simulate a log: events.parquet, items.parquet and users.parquet."""
-    from recsys.data.generate import generate
-
-    generate(out, users=users, events=events, items=items, seed=seed, equal_lengths=equal_lengths)
+    recsys.generate(
+        out, users=users, events=events, items=items, seed=seed, equal_lengths=equal_lengths
+    )
     print(f"Generated {users * events:,} events of {users:,} users on {items:,} items in {out}")
 
 
@@ -90,11 +93,9 @@ def prepare(
     hash_users: Annotated[Count, _option(HUGE, "Users share N embeddings.", "N")] = None,
 ) -> None:
     """Turn a log into a dataset, and report what it holds."""
-    from recsys.data.ingest import prepare
-    from recsys.data.inspect import inspect
-
     given = {name: value for name, value in context.params.items() if value not in (None, ())}
-    print(inspect(prepare(**given, progress=lambda step: print(step, file=sys.stderr))))
+    dataset = recsys.prepare(**given, progress=lambda step: print(step, file=sys.stderr))
+    print(recsys.inspect(dataset))
 
 
 def inspect(
@@ -102,7 +103,6 @@ def inspect(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a dataset's lengths, sessions, ties, cold shares and positives, and what they imply."""
-    from recsys.data.inspect import inspect
-
-    found = inspect(dataset)
+    require(dataset, "dataset")
+    found = recsys.inspect(dataset)
     print(found.model_dump_json() if as_json else found)

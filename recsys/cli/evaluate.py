@@ -5,6 +5,9 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+import recsys
+from recsys.folders import require_run
+
 
 def evaluate(
     run: Annotated[Path, Argument(help="A run's folder.")],
@@ -18,8 +21,7 @@ def evaluate(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the predictions.")] = False,
 ) -> None:
     """Measure a run's best checkpoint, overall and by history length."""
-    import recsys
-
+    require_run(run, data)
     metrics = recsys.evaluate(
         run, split, predictions, negatives=negatives, data=data, overwrite=overwrite
     )

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
+import recsys
 from recsys.errors import UserError
+from recsys.folders import require
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -30,9 +32,11 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show where the tables would lie on a cluster, and each rank's memory and traffic."""
-    from recsys.training.plan import plan
+    from recsys.config import load
 
-    found = plan(config, data, overrides or (), nodes=nodes, gpus=gpus, items=items, users=users)
+    settings = load(config, overrides or ())
+    require(data, "dataset")
+    found = recsys.plan(settings, data, nodes=nodes, gpus=gpus, items=items, users=users)
     if as_json:
         print(json.dumps(found))
     else:
@@ -74,9 +78,7 @@ def accept(
     as_json: Json = False,
 ) -> None:
     """Check that this machine's devices train, resume and export as one process does."""
-    from recsys.training.accept import accept
-
-    report = accept(ranks)
+    report = recsys.accept(ranks)
     if as_json:
         print(json.dumps(report))
     else:

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import recsys
 from recsys.errors import UserError
+from recsys.folders import require, require_run
 
 Bundle = Annotated[Path, Argument(help="A bundle made by `export`.")]
 Explain = Annotated[bool, Option("--explain", help="Add the past events that weighed most.")]
@@ -23,8 +25,7 @@ def export(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the bundle.")] = False,
 ) -> None:
     """Turn a run's best checkpoint into a self-contained bundle."""
-    import recsys
-
+    require_run(run, data)
     print(json.dumps(recsys.export(run, out, int8, newest=newest, data=data, overwrite=overwrite)))
 
 
@@ -56,16 +57,18 @@ def score(
     timezone: Annotated[str | None, Option(metavar="ZONE", rich_help_panel=_TABLES)] = None,
 ) -> None:
     """Score requests or rows: one JSON line out for each one in."""
+    require(bundle, "bundle")
+    score_table = recsys.score  # the quickest way to load it all
     from recsys.serving import offline
 
     reading = {"columns": column, "header": header, "separator": separator, "encoding": encoding}
     reading |= {"time_unit": time_unit, "date_order": date_order}
     reading |= {"time_format": time_format, "timezone": timezone}
     if not (out or any(reading.values()) or offline.is_table(requests)):
-        scorer = offline.Scorer(bundle)
+        scorer = recsys.Scorer(bundle)
         _print(offline.answers(scorer, offline.ScoreRequest, requests, {"explain": explain}))
         return
-    scores = offline.score(bundle, requests, explain, out=out, overwrite=overwrite, **reading)
+    scores = score_table(bundle, requests, explain, out=out, overwrite=overwrite, **reading)
     for part in () if out else scores.iter_slices():
         print(part.write_ndjson(), end="")
 
@@ -85,11 +88,13 @@ def recommend(
     """Give each user's best items from the whole catalogue, a JSON line each."""
     if bool(requests) == bool(user):
         raise UserError("name either a file of requests or --user ID")
+    require(bundle, "bundle")
+    scorer = recsys.Scorer(bundle)
     from recsys.serving import offline
 
     asked = requests or [{"user_id": each} for each in user or ()]
     defaults = {"k": k, "exclude_seen": exclude_seen, "explain": explain}
-    _print(offline.answers(offline.Scorer(bundle), offline.RecommendRequest, asked, defaults))
+    _print(offline.answers(scorer, offline.RecommendRequest, asked, defaults))
 
 
 def serve(
@@ -109,8 +114,7 @@ def serve(
     ] = True,
 ) -> None:
     """Serve a bundle over HTTP, and take up a new one when it appears at the same path."""
-    import recsys
-
+    require(bundle, "bundle")
     limits = {"cache_mb": cache_mb, "max_pending": max_pending}
     recsys.serve(bundle, host, port, token=token, events=events, copy=copy, **limits)
 

@@ -6,6 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+import recsys
+from recsys.folders import require
+
 
 def train(
     config: Annotated[str, Argument(help="A preset's name or a YAML file.")],
@@ -21,16 +24,19 @@ def train(
     ] = False,
 ) -> None:
     """Train a ranker, keeping the checkpoint that validates best."""
-    import recsys
     from recsys.config import load
 
     settings = load(config, overrides or ())  # before torch loads, so that a slip is told at once
-    from recsys.training.world import lost_contact
-
+    if "RANK" not in os.environ:  # ranks meet first, so that all learn of a folder that one lacks
+        require(data, "dataset")
+        if init and not out.expanduser().exists():
+            require(init, "run")
     rank = os.environ.get("RANK", "0")
     try:
         metrics = recsys.train(settings, data, out, resume=resume, init=init, to_end=to_end)
     except RuntimeError as error:
+        from recsys.training.world import lost_contact
+
         if not lost_contact(error):
             raise
         print(

@@ -23,9 +23,10 @@ from recsys.data.codec.rules import Rules
 from recsys.data.codec.times import TimeStyle
 from recsys.data.store import Array, Schema
 from recsys.errors import UserError
+from recsys.folders import MARKS, Kind, require
 
 FORMAT = 1
-MANIFEST = "manifest.json"
+MANIFEST = MARKS["dataset"]
 CHUNK = 1 << 22  # events handled at a time
 
 
@@ -54,13 +55,9 @@ class Version(BaseModel):
     report: dict[str, Any]
 
 
-def read_manifest(path: Path, kind: str, command: str, newest: int) -> Any:
+def read_manifest(folder: Path, kind: Kind, newest: int) -> Any:
     """The JSON that marks a folder as a `kind`, if its format is one that this version reads."""
-    folder = path.parent
-    if not path.is_file():
-        why = f"it has no {path.name}" if folder.is_dir() else "there is no such folder"
-        raise UserError(f"{folder} is not a {kind}: {why}. `recsys {command}` makes one")
-    content = json.loads(path.read_bytes())
+    content = json.loads(require(folder, kind).read_bytes())
     if content["format"] > newest:
         raise UserError(
             f"{folder} has format {content['format']}, newer than this recsys reads "
@@ -77,7 +74,7 @@ class Manifest(BaseModel):
     def read(cls, dataset: Path) -> "Manifest":
         path = dataset / MANIFEST
         try:
-            return cls.model_validate(read_manifest(path, "dataset", "prepare", FORMAT))
+            return cls.model_validate(read_manifest(dataset, "dataset", FORMAT))
         except (ValueError, KeyError, TypeError, ValidationError):
             raise UserError(f"{path} is damaged, or is not a dataset's manifest") from None
 

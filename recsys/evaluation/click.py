@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
-from torchmetrics.functional.classification import binary_calibration_error
 
 from recsys.data.rows import runs_of
 from recsys.data.store import Array
@@ -27,7 +25,6 @@ def metrics(labels: Array, scores: Array, users: Array) -> dict[str, Any]:
         return {"rows": 0} | dict.fromkeys(METRICS)
     labels, scores = labels.astype(bool), scores.astype(np.float64)
     gauc, left_out = grouped_auc(labels, scores, users)
-    ece = binary_calibration_error(torch.tensor(scores), torch.tensor(labels).long(), n_bins=20)
     return {
         "rows": len(labels),
         "auc": grouped_auc(labels, scores, np.zeros(len(labels), np.int8))[0],
@@ -35,9 +32,15 @@ def metrics(labels: Array, scores: Array, users: Array) -> dict[str, Any]:
         "gauc_users_left_out": left_out,
         "logloss": float(log_losses(labels, scores).mean()),
         "calibration": float(scores.sum() / labels.sum()) if labels.any() else None,
-        "ece": float(ece),
+        "ece": calibration_error(labels, scores),
         "positive_rate": float(labels.mean()),
     }
+
+
+def calibration_error(labels: Array, scores: Array) -> float:
+    """Over 20 equal bins. Importing TorchMetrics for it would cost each command half a second."""
+    gaps = np.bincount((scores * 20).astype(np.int64), scores - labels)
+    return float(np.abs(gaps).sum() / len(labels))
 
 
 def log_losses(labels: Array, scores: Array) -> Array:

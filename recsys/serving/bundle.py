@@ -34,11 +34,12 @@ from recsys.data.layout import read_manifest
 from recsys.data.sources import Learned, learned_by_user
 from recsys.data.store import Array
 from recsys.errors import UserError
+from recsys.folders import MARKS
 from recsys.model.ranker import Ranker
 from recsys.model.tables import PlainTables
 
 FORMAT = 1
-MANIFEST = "bundle.json"
+MANIFEST = MARKS["bundle"]
 
 
 class Manifest(BaseModel):
@@ -53,7 +54,7 @@ class Manifest(BaseModel):
     def read(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST
         try:
-            manifest = cls.model_validate(read_manifest(path, "bundle", "export", FORMAT))
+            manifest = cls.model_validate(read_manifest(folder, "bundle", FORMAT))
             inside = not any(Path(n).is_absolute() or ".." in Path(n).parts for n in manifest.files)
             if inside and manifest.version == manifest._checksum():
                 return manifest

@@ -20,6 +20,7 @@ from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.layout import sync
 from recsys.errors import UserError
+from recsys.folders import require
 from recsys.training.checkpoint import Checkpoint, naming
 
 
@@ -29,10 +30,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: str | Path) -> "Run":
-        run = cls(Path(folder).expanduser())
-        if not run.exists():
-            raise UserError(f"{folder} is not a run: `recsys train --out {folder}` makes one")
-        return run
+        return cls(require(folder, "run").parent)
 
     def exists(self) -> bool:
         return (self.folder / "run.json").is_file()

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numba import njit
 
 from recsys.data.store import Array, offsets_of
+from recsys.ops.compiling import compiled
 
 Packed = tuple[Array, Array]  # texts as [n + 1] int64 offsets into UTF-8 bytes
 PARTS = ("offsets", "text", "table")  # the arrays of a vocabulary
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _hash(offsets: Array, text: Array, seed: int, out: Array) -> None:
     # FNV-1a, then a finalizer. Datasets depend on these values; Polars' change between versions.
     for i in range(len(out)):
@@ -26,7 +27,7 @@ def _hash(offsets: Array, text: Array, seed: int, out: Array) -> None:
         out[i] = h ^ (h >> np.uint64(31))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _find(table: Array, known: Packed, asked: Packed, hashes: Array, out: Array) -> None:
     mask = len(table) - 1
     for i in range(len(out)):  # apart from the probing, so that these cache misses overlap
@@ -46,7 +47,7 @@ def _find(table: Array, known: Packed, asked: Packed, hashes: Array, out: Array)
         out[i] = code
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _insert(table: Array, hashes: Array, first_code: int) -> None:
     mask = len(table) - 1
     for i in range(len(hashes)):
@@ -54,6 +55,13 @@ def _insert(table: Array, hashes: Array, first_code: int) -> None:
         while table[slot]:
             slot = (slot + 1) & mask
         table[slot] = first_code + i
+
+
+@compiled()
+def _gather(text: Array, starts: Array, offsets: Array, out: Array) -> None:
+    for i in range(len(starts)):
+        for j in range(offsets[i + 1] - offsets[i]):
+            out[offsets[i] + j] = text[starts[i] + j]
 
 
 def _frozen(array: Array) -> Array:
@@ -70,9 +78,14 @@ def pack(texts: pl.Series | Sequence[str | int]) -> Packed:
         _, offsets, text = arrow.buffers()
         bounds = np.frombuffer(offsets, np.int64)[arrow.offset : arrow.offset + len(arrow) + 1]
         return _frozen(bounds), _frozen(np.frombuffer(text or b"", np.uint8))
-    parts = [str(text).encode(errors="surrogatepass") for text in texts]
+    parts: Sequence[Any] = texts
+    try:
+        joined = "".join(parts).encode("ascii")  # a byte a character, as in most ids
+    except (TypeError, UnicodeError):
+        parts = [str(text).encode(errors="surrogatepass") for text in texts]
+        joined = b"".join(parts)
     lengths = np.fromiter(map(len, parts), np.int64, len(parts))
-    return _frozen(offsets_of(lengths)), np.frombuffer(b"".join(parts), np.uint8)
+    return _frozen(offsets_of(lengths)), np.frombuffer(joined, np.uint8)
 
 
 def hash_texts(packed: Packed, seed: int = 0) -> Array:
@@ -113,8 +126,16 @@ class Vocabulary:
         return codes
 
     def texts(self, codes: Array) -> pl.Series:
-        buffers = pa.py_buffer(self.offsets), pa.py_buffer(self.text)
-        return pl.Series(pa.LargeStringArray.from_buffers(len(self), *buffers).take(codes))
+        buffers = map(pa.py_buffer, self.packed(codes))
+        return pl.Series(pa.LargeStringArray.from_buffers(len(codes), *buffers))
+
+    def packed(self, codes: Array) -> Packed:
+        """Not by Arrow's `take`, which imports pandas."""
+        starts = self.offsets[:-1][codes]
+        offsets = offsets_of(self.offsets[1:][codes] - starts)
+        text = np.empty(offsets[-1], np.uint8)
+        _gather(_frozen(self.text), starts, offsets, text)
+        return offsets, text
 
     def hashes(self) -> Array:
         return hash_texts((self.offsets, self.text))
@@ -184,5 +205,4 @@ class VocabularyBuilder:
         final[order] = np.arange(len(order))
         if len(new) == 0:
             return self.base, final
-        offsets, text = pack(self.current.texts(order))
-        return Vocabulary(offsets, text[: offsets[-1]], _table(self.hashes[order[1:]])), final
+        return Vocabulary(*self.current.packed(order), _table(self.hashes[order[1:]])), final

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from recsys.config import Config, load
+from recsys.config import Config, comparison, load
 from recsys.data.dataset import Dataset
 from recsys.data.store import POSITIVE
 from recsys.errors import UserError
 from recsys.evaluation import report
 from recsys.evaluation.standings import Contender, standings
 from recsys.training import world
-from recsys.training.compare import plan
 from recsys.training.compare.folder import Folder
 from recsys.training.compare.measure import measure
 from recsys.training.engine import Engine
@@ -30,10 +29,10 @@ def compare(
     configs: str | Path | Sequence[str | Path],
     data: str | Path,
     out: str | Path,
-    overrides: plan.Overrides = (),
+    overrides: comparison.Overrides = (),
     *,
     seeds: int = 3,
-    sweep: plan.Sweep = (),
+    sweep: comparison.Sweep = (),
     split: Split = "test",
 ) -> dict[str, Any]:
     """Train and measure what `out` still lacks, and report on all that it then holds.
@@ -41,16 +40,16 @@ def compare(
     A config is a preset or a YAML file, or a variant of one, such as `din:train.lr=0.01`.
     Returns what `results.json` holds; a run that failed is listed there under `failures`.
     """
-    asked = plan.entries(
+    asked = comparison.entries(
         [configs] if isinstance(configs, str | Path) else configs, overrides, sweep
     )
-    if not 1 <= seeds <= plan.MOST_RUNS // len(asked):
-        raise UserError(f"--seeds is from 1 to {plan.MOST_RUNS // len(asked):,} here, not {seeds}")
+    if not 1 <= seeds <= (most := comparison.MOST_RUNS // len(asked)):
+        raise UserError(f"--seeds is from 1 to {most:,} here, not {seeds}")
     dataset, folder = Dataset.open(data), Folder(Path(out))
     _check(dataset, split)
     held = folder.add([entry for entry, _ in asked], dataset)
 
-    todo, named = [], plan.names(held)
+    todo, named = [], comparison.names(held)
     for number in range(seeds):  # all configs once before any twice: an early stop loses least
         for entry, config in asked:
             seed = config.train.seed + number
@@ -129,7 +128,7 @@ def _report(
             },
             runs,
         )
-        for name, (entry, runs) in zip(plan.names(listed), measured, strict=True)
+        for name, (entry, runs) in zip(comparison.names(listed), measured, strict=True)
     ]
     target = folder.path if split == "test" else folder.path / split
     results = {
@@ -137,7 +136,7 @@ def _report(
         "split": split,
         "protocol": "leave-one-out" if dataset.leave_one_out else "time split",
         "negatives": measured[0][1][0]["metrics"].get("negatives"),
-        "overrides": plan.shared_overrides(listed),
+        "overrides": comparison.shared_overrides(listed),
         "report": str(target / "report.html"),
         "failures": failures,
     } | standings(contenders)

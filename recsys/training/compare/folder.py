@@ -14,9 +14,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from recsys.config.comparison import Entry
 from recsys.data.dataset import Dataset
 from recsys.errors import UserError
-from recsys.training.compare.plan import Entry
 from recsys.training.run import Run
 
 _PLAN = "comparison.json"

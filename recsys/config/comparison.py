@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recsys import config as configs
-from recsys.config import Config
+from recsys.config import Config, load, presets
 from recsys.errors import UserError
 
 MOST_RUNS = 10_000
@@ -52,12 +51,10 @@ def entries(
         source, own = _variant(str(spec))
         changes = [*shared, *own, *zip(axes, point, strict=True)]
         try:
-            config = configs.load(source, [f"{key}={value}" for key, value in changes])
+            config = load(source, [f"{key}={value}" for key, value in changes])
         except UserError as error:
             raise UserError(f"{spec}: {error}") from None
-        source = (
-            source.lower() if source.lower() in configs.presets() else str(Path(source).resolve())
-        )
+        source = source.lower() if source.lower() in presets() else str(Path(source).resolve())
         entry = Entry(source, dict(changes), list(axes), _digest(config), config.model.head.type)
         found.append((entry, config))
     return found

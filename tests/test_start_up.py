@@ -1,0 +1,70 @@
+"""What a command does before, and apart from, its work."""
+
+import gc
+import os
+import subprocess
+import sys
+
+import pytest
+
+import recsys
+
+LOADED = "sorted({'torch', 'polars', 'numba'} & set(sys.modules))"
+KERNEL = """
+from recsys.ops.compiling import compiled
+
+@compiled()
+def twice(x):
+    return 2 * x
+
+print(twice(21), len(twice.stats.cache_hits))
+"""
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train twin --data a --out b", "a is not a dataset"),
+        ("compare twin din:train.lt=1 --data a --out b", "train.lt: unknown key"),
+        ("compare twin din --data a --out b", "a is not a dataset"),
+        ("plan twin --data a model.towers.long.k=0", "greater than 0"),
+        ("evaluate a", "a is not a run"),
+        ("cluster a", "a is not a run"),
+        ("export a --out b", "a is not a run"),
+        ("score a b", "a is not a bundle"),
+        ("recommend a --user u", "a is not a bundle"),
+        ("serve a", "a is not a bundle"),
+    ],
+)
+def test_a_slip_is_told_before_anything_heavy_loads(command, message, tmp_path):
+    code = f"import atexit, sys; atexit.register(lambda: print({LOADED})); import recsys.__main__"
+    done = python("-c", code, *command.split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "[]\n")
+    assert message in done.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_loading_a_function_leaves_the_collector_as_it_was(monkeypatch):
+    monkeypatch.setitem(recsys._HOMES, "missing", "no_such_module")
+    frozen = gc.get_freeze_count()
+    with pytest.raises(ImportError):
+        _ = recsys.missing
+    assert gc.isenabled() and bool(gc.get_freeze_count()) == bool(frozen)
+
+
+def test_kernels_are_kept_where_they_can_be_and_run_even_if_nowhere(tmp_path):
+    (tmp_path / "kernel.py").write_text(KERNEL)
+    (tmp_path / "__pycache__").touch()  # a file: not even root can write below it
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+
+    def run(home):
+        homes = {"HOME": str(tmp_path / home), "XDG_CACHE_HOME": str(tmp_path / home)}
+        return python("kernel.py", cwd=tmp_path, env=environment | homes)
+
+    assert [run("home").stdout for _ in range(2)] == ["42 0\n", "42 1\n"]
+    nowhere = run("__pycache__")
+    assert nowhere.stdout == "42 0\n" and "NUMBA_CACHE_DIR" in nowhere.stderr
