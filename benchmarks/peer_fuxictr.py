@@ -5,8 +5,8 @@ This runs in the peer's own environment (`make peer`), and imports nothing of re
     .venv-peer/bin/python benchmarks/peer_fuxictr.py train TWIN LOG --history 10000
     .venv-peer/bin/python benchmarks/peer_fuxictr.py score TWIN LOG --history 10000
 
-LOG is a folder that full_windows.py wrote. Models, loader and training step are FuxiCTR's own,
-unchanged. Where there was a choice, it went the peer's way:
+LOG is a folder with events.parquet and items.parquet. Models, loader and training step are
+FuxiCTR's own, unchanged, and sized as our presets. Any other choice went the peer's way:
 
 - Its batch size is searched for, and then its use of the cores (batches built in line or by a
   worker). The best trial is reported.
@@ -15,17 +15,19 @@ unchanged. Where there was a choice, it went the peer's way:
 - Reading the log, starting workers, a first step and validation are not timed.
 - Scoring is timed at its best number of candidates a call, with and without its batch building.
 
-The allocator is the system's, as a user has it. Long histories cost the peer many page faults, and
-it is faster if glibc keeps freed memory: MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=17179869184.
-train.py reports it both ways.
+Long histories cost the peer many page faults, and it is faster if glibc keeps freed memory. So it
+is timed twice: `installed`, as a user has it, and `kept`, whose search starts at the first's best.
+`seconds` is of one training row, or of one request.
 """
 
 import argparse
+import ctypes
 import json
 import os
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module, metadata
 from itertools import chain, repeat
 from pathlib import Path
@@ -37,13 +39,11 @@ from fuxictr.features import FeatureMap
 from model_zoo.LongCTR.longctr_dataloader import LongCTRDataLoader
 
 MODELS = ["SIM", "TWIN", "DIN", "DIEN", "ETA", "SDIM"]
-WIDTHS = {"item_id": 32, "author_id": 16, "category": 16}
+PARTS = ["item_id", "author_id", "category"]
 # Each model takes the settings that it knows.
 SETTINGS = {
     "embedding_dim": 16,
     "attention_dim": 64,
-    "num_heads": 4,
-    "topk": 100,
     "short_seq_len": 50,
     "dnn_hidden_units": [256, 128],
     "batch_norm": False,
@@ -52,15 +52,20 @@ SETTINGS = {
     "metrics": ["AUC"],
     "verbose": 0,
 }
-CANDIDATES = 500
+HASHES = {"ETA": {"hash_bits": 64}, "SDIM": {"num_hashes": 16, "hash_bits": 3}}
 CORES = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
 
 
-def convert(log: Path, out: Path) -> FeatureMap:
+def keep_freed_memory() -> None:
+    mallopt = ctypes.CDLL(None).mallopt
+    assert mallopt(-4, 0) and mallopt(-1, -1)  # M_MMAP_MAX: never map; M_TRIM_THRESHOLD: never trim
+
+
+def convert(log: Path, out: Path, widths: list[int]) -> FeatureMap:
     """Write the log as LongCTR's three files: training rows, user sequences and items."""
     events = pl.read_parquet(log / "events.parquet").sort("user_id", "timestamp")
     items = (
-        pl.read_parquet(log / "items.parquet", columns=list(WIDTHS))
+        pl.read_parquet(log / "items.parquet", columns=PARTS)
         .join(events, on="item_id", how="semi")
         .with_row_index("item_index", offset=1)
         .cast({"item_index": pl.Int64})
@@ -69,19 +74,21 @@ def convert(log: Path, out: Path) -> FeatureMap:
         user_index=pl.col("user_id").rank("dense") - 1,
         seq_len=pl.col("timestamp").rank("min").over("user_id") - 1,
     )
-    valid_from = json.loads((log / "cuts.json").read_text())["valid_from"]
-    rows = events.filter(pl.col("label").is_not_null(), pl.col("timestamp") < valid_from)
+    rows = events.drop_nulls("label")
+    if (log / "split.json").exists():
+        valid_from = json.loads((log / "split.json").read_text())["valid_from"]
+        rows = rows.filter(pl.col("timestamp") < valid_from)
     rows = rows.select("user_index", "item_index", "seq_len", "label").cast(pl.Int64)
     rows.write_parquet(out / "rows.parquet")
     users = events.group_by("user_index", maintain_order=True).agg(full_item_seq="item_index")
     users.write_parquet(out / "users.parquet")
-    items = items.select("item_index", pl.col(*WIDTHS).rank("dense")).cast(pl.Int64)
+    items = items.select("item_index", pl.col(PARTS).rank("dense").fill_null(0)).cast(pl.Int64)
     items.clear(1).fill_null(0).vstack(items).write_parquet(out / "items.parquet")  # 0 pads
 
     features = FeatureMap("benchmark", str(out))
     features.labels = ["label"]
     features.features.update({name: {"type": "meta"} for name in rows.columns if name != "label"})
-    for name, width in WIDTHS.items():
+    for name, width in zip(PARTS, widths, strict=True):
         features.features[name] = {
             "type": "categorical",
             "source": "item",
@@ -104,18 +111,20 @@ def best_size(rate: Callable[[int], float], start: int, limit: int) -> tuple[int
 
 
 class Peer:
-    def __init__(
-        self, name: str, log: Path, folder: Path, history: int, seconds: float, gpu: int
-    ) -> None:
-        self.folder, self.history, self.seconds = folder, history, seconds
-        self.features = convert(log, folder)
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder, self.history = args, folder, args.history
+        self.features, gpu = convert(args.log, folder, args.widths), -(args.device == "cpu")
         torch.manual_seed(0)
         torch.set_num_threads(CORES)
-        model = getattr(import_module("model_zoo.LongCTR"), name)
-        self.model = model(self.features, model_root=str(folder), gpu=gpu, **SETTINGS)
+        model = getattr(import_module("model_zoo.LongCTR"), args.model)
+        settings = SETTINGS | HASHES.get(args.model, {}) | {"num_heads": args.heads, "topk": args.k}
+        self.model = model(self.features, model_root=str(folder), gpu=gpu, **settings)
         assert self.model.device.type == ("cpu" if gpu < 0 else "cuda"), "it found no GPU"
         # `fit` would set these two.
         self.model._batch_index, self.model._max_gradient_norm = 0, 10.0
+        # The search starts near the best number of events a batch, which is far lower for DIEN.
+        events = 25_000 if args.model == "DIEN" else 400_000
+        self.batch_size = 2 ** max(0, round(np.log2(events / self.history)))
 
     def loader(self, batch_size: int, workers: int) -> LongCTRDataLoader:
         files = (str(self.folder / f"{name}.parquet") for name in ("rows", "users", "items"))
@@ -123,11 +132,11 @@ class Peer:
             self.features, *files, batch_size, True, num_workers=workers, max_len=self.history
         )
 
-    def rate(self, step: Callable[[], int]) -> float:
+    def rate(self, step: Callable[[], int], seconds: float) -> float:
         """Rows a second, after one step to warm up. `step` returns its number of rows."""
         step()
         rows, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < self.seconds:
+        while (elapsed := time.perf_counter() - start) < seconds:
             rows += step()
         return rows / elapsed
 
@@ -138,21 +147,20 @@ class Peer:
 
             def step() -> int:
                 *_, mask = batch = next(batches)
-                assert mask.shape[1] == self.history and mask[:, 0].all(), "a window is not full"
+                if self.args.full:
+                    assert mask.shape[1] == self.history and mask[:, 0].all(), "a short window"
                 self.model.train_step(batch).item()
                 return len(mask)
 
             try:
-                return self.rate(step)
+                return self.rate(step, self.args.seconds)
             except torch.OutOfMemoryError:
                 return 0.0
 
         self.model.train()
-        # The search starts near the best number of events a batch, which is far lower for DIEN.
-        events = 25_000 if self.model.model_id == "DIEN" else 400_000
-        start = 2 ** max(0, round(np.log2(events / self.history)))
         workers = 1 if self.model.device.type == "cpu" else max(1, CORES - 1)  # to keep a GPU fed
-        size, rates = best_size(lambda size: trial(size, workers, CORES), start, 16_384)
+        size, rates = best_size(lambda size: trial(size, workers, CORES), self.batch_size, 16_384)
+        self.batch_size = size
         trials = {(size, workers, CORES): rate for size, rate in rates.items()}
         for setting in {(size, 0, CORES), (size, 1, max(1, CORES - 1))} - set(trials):
             trials[setting] = trial(*setting)
@@ -160,41 +168,39 @@ class Peer:
             {"rows_per_s": rate, "batch_size": size, "workers": workers, "threads": threads}
             for (size, workers, threads), rate in trials.items()
         ]
-        return {**max(results, key=lambda result: result["rows_per_s"]), "trials": results}
+        best = max(results, key=lambda result: result["rows_per_s"])
+        return {"seconds": 1 / best["rows_per_s"], **best, "trials": results}
 
     @torch.inference_mode()
     def score(self) -> dict[str, object]:
         self.model.eval()
         loader = self.loader(1, 0)
         data = loader.dataset
-        # One user at one moment, against the items of other rows.
-        rows = np.tile(data[0], (CANDIDATES, 1))
-        item = data.column_index["item_index"]
-        rows[:, item] = np.random.default_rng(0).choice(data.darray[:, item], CANDIDATES)
+        # One user at one moment, against distinct items, drawn as often as the log has them.
+        item, count = data.column_index["item_index"], self.args.candidates
+        drawn = np.random.default_rng(0).permutation(data.darray[:, item]).tolist()
+        items = list(dict.fromkeys(drawn))[:count]
+        rows = np.tile(data[0], (len(items), 1))
+        rows[:, item] = items
 
         def call(size: int) -> int:
             return len(self.model(loader.collate_fn(list(rows[:size])))["y_pred"])
 
-        # Its rate has two peaks, one where a call fits the cache, so every size is tried.
-        sizes = [size for size in (1, 2, 5, 10, 20, 50, 100, 500) if size * self.history <= 500_000]
-        size = max(sizes or [1], key=lambda size: self.rate(lambda: call(size)))
-
-        def request() -> tuple[float, float]:
+        def request(size: int) -> dict[str, float]:
             start, in_model = time.perf_counter(), 0.0
-            for first in range(0, CANDIDATES, size):
+            for first in range(0, len(rows), size):
                 batch = loader.collate_fn(list(rows[first : first + size]))
                 built = time.perf_counter()
                 self.model(batch)
                 in_model += time.perf_counter() - built
-            return time.perf_counter() - start, in_model
+            seconds = time.perf_counter() - start
+            return {"seconds": seconds, "model_seconds": in_model, "batch_size": size}
 
-        seconds, in_model = min(request() for _ in range(3))
-        return {
-            "seconds": seconds,
-            "model_seconds": in_model,
-            "candidates": CANDIDATES,
-            "batch_size": size,
-        }
+        # Its rate has two peaks, one where a call fits the cache, so every size is tried.
+        sizes = [n for n in (1, 2, 5, 10, 20, 50, 100, 250, count) if n * self.history <= 500_000]
+        rates = {n: self.rate(partial(call, n), self.args.seconds / 5) for n in sizes or [1]}
+        best, *others = sorted(rates, key=rates.__getitem__, reverse=True)
+        return min(map(request, [best, best, *others[:1]]), key=lambda found: found["seconds"])
 
 
 def main() -> None:
@@ -203,17 +209,23 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("log", type=Path)
     parser.add_argument("--history", type=int, required=True, help="events behind each row")
+    parser.add_argument("--full", action="store_true", help="check that every window is full")
+    parser.add_argument("--widths", type=int, nargs=3, default=[32, 16, 16], help=", ".join(PARTS))
+    parser.add_argument("--heads", type=int, default=4)
+    parser.add_argument("--k", type=int, default=100)
+    parser.add_argument("--candidates", type=int, default=500)
     parser.add_argument("--seconds", type=float, default=2.5, help="the least time of a trial")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="of training")
     args = parser.parse_args()
     if args.task == "score" and args.device != "cpu":
         parser.error("scoring is timed on the CPU only")
-    gpu = -1 if args.device == "cpu" else 0
     with tempfile.TemporaryDirectory() as folder:
-        peer = Peer(args.model, args.log, Path(folder), args.history, args.seconds, gpu)
-        result = peer.train() if args.task == "train" else peer.score()
-    about = {"fuxictr": metadata.version("fuxictr"), "model": args.model, "history": args.history}
-    print(json.dumps({**about, "cores": CORES, **result}))
+        measure = getattr(Peer(args, Path(folder)), args.task)
+        installed = measure()
+        keep_freed_memory()
+        kept = measure()
+    about = {"fuxictr": metadata.version("fuxictr"), "cores": CORES}
+    print(json.dumps({**about, "installed": installed, "kept": kept}))
 
 
 if __name__ == "__main__":
