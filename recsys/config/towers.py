@@ -197,7 +197,8 @@ class SimVectorsConfig(WindowConfig):
 
 class TcnConfig(CausalConfig):
     kernel: int = Field(3, gt=0, le=64)
-    dilations: tuple[Length, ...] = (1, 2, 4)  # it reaches 1 + (kernel - 1) * their sum events
+    # It reaches 1 + (kernel - 1) * their sum events.
+    dilations: tuple[Length, ...] = Field((1, 2, 4), min_length=1)
     intervals: bool = True
     max_interval: Interval = 256
 

@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba import prange
 from torch import Tensor
 
 from recsys.data.draws import Pairs
 from recsys.data.store import Array
 from recsys.errors import UserError
 from recsys.evaluation.bands import by_history_length
+from recsys.ops.dense import linear
 from recsys.ops.indexed import dot
+from recsys.ops.paths import path_of
+from recsys.ops.simd import parallel_kernel, threads
 
 CUTOFFS = (1, 5, 10, 20)
 METRICS = dict.fromkeys([*(f"{m}@{k}" for k in CUTOFFS for m in ("hr", "ndcg")), "mrr"], 1)
@@ -46,7 +50,7 @@ def among_all(queries: Tensor, own: Array, keys: Keys, items: int, barred: Pairs
         row, column = barred.row[inside], barred.item[inside] - first
         for top in range(0, len(own), _ROWS):
             rows, pairs = slice(top, top + _ROWS), slice(*row.searchsorted([top, top + _ROWS]))
-            scores = queries[rows] @ block.T
+            scores = linear(queries[rows], block)
             scores[row[pairs] - top, column[pairs]] = -torch.inf
             counts[:, rows] += _count(scores, low[rows], high[rows])
     above, at_least = counts.cpu().numpy()
@@ -64,7 +68,7 @@ def among(queries: Tensor, own: Array, keys: Keys, rivals: Array) -> Places:
 
 
 def _finite(values: Tensor) -> Tensor:
-    if not values.isfinite().all():
+    if (values * 0).sum().isnan():  # several times as fast as `isfinite`
         raise UserError("some scores are not finite: the model has diverged")
     return values
 
@@ -77,9 +81,26 @@ def _margins(queries: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _count(scores: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """[2, R]: how many of each row's scores are above `high`, and how many at least `low`."""
+    if path_of(scores) == "numba":
+        threads()
+        return torch.from_numpy(_count_rows(*(x.contiguous().numpy() for x in (scores, low, high))))
     flags = torch.empty_like(scores)  # torch adds floats up far faster than booleans
     above = torch.gt(scores, high, out=flags).sum(1)
     return torch.stack([above, torch.ge(scores, low, out=flags).sum(1)]).long()
+
+
+@parallel_kernel
+def _count_rows(scores: Array, low: Array, high: Array) -> Array:
+    counts = np.empty((2, len(scores)), np.int64)
+    for r in prange(len(scores)):
+        row, least, most = scores[r], low[r, 0], high[r, 0]
+        above = at_least = 0
+        for j in range(len(row)):
+            above += row[j] > most
+            at_least += row[j] >= least
+        counts[0, r], counts[1, r] = above, at_least
+    return counts
 
 
 def report(places: Places, lengths: Array) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Causal towers: the state after an event depends on that event and earlier ones alone.
 
 So rows whose windows begin at the same event share one pass, and each reads the state after its
-own last event. Shapes: S sequences, T the longest of a bucket, N events of all the sequences.
+own last event. Shapes: S sequences, T the longest of a bucket, N events of all the sequences, of
+which Q are read.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,11 +12,11 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from recsys.config.towers import CausalConfig
 from recsys.data.rows import runs_of
-from recsys.model.context import Context, History
+from recsys.model.context import Context, History, at
 from recsys.model.sharing import Prefixes
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.indexed import gather
@@ -23,33 +24,52 @@ from recsys.ops.search import window_positions
 
 _EVENTS_A_PASS = 1 << 14  # bounds the memory of scoring
 _PADDING_A_BUCKET = 256  # costs about as much as the calls for one more bucket
+_NO_GAP = torch.iinfo(torch.int64).max
 
 
 class Sequences:
     """The windows of some rows, longest first, end to end with no padding."""
 
-    def __init__(self, history: History, rows: Tensor) -> None:
+    def __init__(self, history: History, rows: Tensor, read: Tensor) -> None:
         start, lengths = history.start[rows], history.lengths[rows]
-        self.history, self.lengths = history, lengths
+        self.history, self.lengths, self.longest = history, lengths, int(lengths[0])
+        self.read = read  # [Q] the events whose states some row reads
         self._first = lengths.cumsum(0) - lengths  # [S]
         sequence = torch.repeat_interleave(lengths)
-        self.place = torch.arange(len(sequence), device=lengths.device) - self._first[sequence]
+        self.every = torch.arange(len(sequence), device=lengths.device)
+        self.place = self.every - self._first[sequence]
         self.positions = start[sequence] + self.place  # [N] in the history
         self.rows = rows[sequence]  # [N] a row of the batch that reads the event's sequence
 
-    def earlier(self, values: Tensor, steps: range) -> Tensor:
-        """[N, X] -> [N, len(steps), X]: from so many events back; zero before the first."""
-        back = torch.arange(steps.start, steps.stop, steps.step, device=values.device)
-        index = torch.arange(len(values), device=values.device)[:, None] - back
-        return gather(values, index.masked_fill_(self.place[:, None] < back, -1))
+    def earlier(self, events: Tensor, steps: range) -> Tensor:
+        """[n] -> [n, len(steps)]: the events so many steps back; -1 before the first."""
+        back = torch.arange(steps.start, steps.stop, steps.step, device=events.device)
+        return (events[:, None] - back).masked_fill_(self.place[events, None] < back, -1)
 
-    def padded(self, apply: Callable[..., Tensor], *values: Tensor) -> Tensor:
-        """Run a causal function of [S, T, ...] tensors over [N, ...] ones, in buckets by length."""
+    def intervals(self, events: Tensor, earlier: Tensor, most: int) -> Tensor:
+        """[n], [n, K] -> [n, K]: TiSASRec's, in the later event's unit and at most `most`."""
+        times, units = self._clock
+        spans = (times[events, None] - at(times, earlier, 0)).abs_()
+        spans.div_(units[events, None], rounding_mode="trunc")
+        return spans.clamp_(max=most).masked_fill_(earlier < 0, -1)
+
+    @cached_property
+    def _clock(self) -> tuple[Tensor, Tensor]:
+        """[N] each: an event's time, and the smallest non-zero gap up to it, as its unit.
+
+        The smallest of the whole sequence would tell of the future.
+        """
+        times = self.history.times[self.positions]
+        gaps = times.diff(prepend=times[:1]).abs_()
+        gaps.masked_fill_((gaps == 0) | (self.place == 0), _NO_GAP)
+        return times, self.padded(lambda each: each.cummin(1).values, gaps)
+
+    def padded(self, apply: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+        """Run a causal function of [S, T, ...] over [N, ...], in buckets by length."""
         shapes, pad, unpad = self._buckets
-        sizes = [count * longest for count, longest in shapes]
-        parts = zip(*(each.index_select(0, pad).split(sizes) for each in values), strict=True)
+        parts = values.index_select(0, pad).split([count * longest for count, longest in shapes])
         results = [
-            apply(*(each.unflatten(0, shape) for each in part)).flatten(0, 1)
+            apply(part.unflatten(0, shape)).flatten(0, 1)
             for shape, part in zip(shapes, parts, strict=True)
         ]
         return torch.cat(results).index_select(0, unpad)
@@ -78,15 +98,6 @@ class Sequences:
         return shapes, pad.clamp(min=0), (pad >= 0).nonzero()[:, 0]
 
 
-class Dropout(nn.Dropout):
-    """On the CPU, torch draws uniform numbers four times as fast as it draws a mask."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and self.p and values.is_cpu):
-            return super().forward(values)
-        return values * torch.rand(values.shape).ge_(self.p).div_(1 - self.p)
-
-
 class CausalTower(Tower):
     """A subclass gives `encode`."""
 
@@ -100,7 +111,10 @@ class CausalTower(Tower):
         self.pretrain_epochs = config.pretrain_epochs
 
     def encode(self, events: Tensor, sequences: Sequences) -> tuple[Tensor, Tensor | None]:
-        """[N, D] -> each event's state [N, D], and maybe its attention [N, H, longest]."""
+        """[N, D] -> the states [Q, D] of the events that are read, and maybe their attention.
+
+        That is [Q, H, longest], by steps back.
+        """
         raise NotImplementedError
 
     def forward(self, context: Context) -> Interest:
@@ -117,12 +131,19 @@ class CausalTower(Tower):
                 if weights is None:
                     weights = attended.new_zeros(len(states), attended.shape[1], longest)
                 weights[rows] = F.pad(attended[last], (0, longest - attended.shape[2]))
-        attention = None if weights is None else Attention(history, history.positions(), weights)
+        attention = None if weights is None else _oldest_first(history, weights)
         return Interest(states, history.lengths, states, attention=attention)
 
 
+def _oldest_first(history: History, weights: Tensor) -> Attention:
+    positions = history.positions()
+    back = (history.stop[:, None] - 1 - positions).masked_fill_(positions < 0, 0)
+    weights = weights.gather(2, back[:, None].expand_as(weights)) * (positions >= 0)[:, None]
+    return Attention(history, positions, weights)
+
+
 def _passes(prefixes: Prefixes) -> Iterator[tuple[Sequences, Tensor, Tensor]]:
-    """The runs in bounded parts, each with the rows that read it and their last events in it."""
+    """The runs in bounded parts, each with the rows that read it and which of its states they read."""
     history = prefixes.history
     lengths, order = history.lengths[prefixes.longest].sort(descending=True, stable=True)
     run, first = order.argsort()[prefixes.run], lengths.cumsum(0) - lengths
@@ -130,4 +151,5 @@ def _passes(prefixes: Prefixes) -> Iterator[tuple[Sequences, Tensor, Tensor]]:
     for low, high in pairwise(runs_of(parts.cpu().numpy()).tolist()):
         rows = ((run >= low) & (run < high) & (history.lengths > 0)).nonzero()[:, 0]
         last = first[run[rows]] - first[low] + history.lengths[rows] - 1
-        yield Sequences(history, prefixes.longest[order[low:high]]), rows, last
+        read, last = last.unique(return_inverse=True)
+        yield Sequences(history, prefixes.longest[order[low:high]], read), rows, last

@@ -11,6 +11,7 @@ from recsys.data.sources import Source
 from recsys.model.context import Context
 from recsys.model.layers import mlp
 from recsys.model.tower import Interest, Shapes
+from recsys.ops.dropout import Dropout
 from recsys.ops.indexed import gather
 from recsys.ops.softmax import shared_softmax_loss
 
@@ -66,7 +67,7 @@ class NextItemHead(nn.Module):
         super().__init__()
         self.similarity = Similarity(config)
         self.bias = nn.Parameter(torch.zeros(shapes.item))  # all that an empty history gets
-        self.dropout, self.mlp = nn.Dropout(config.dropout), None
+        self.dropout, self.mlp = Dropout(config.dropout), None
         if config.hidden:
             self.mlp = mlp(sum(widths) + shapes.user, config.hidden, shapes.item, config.dropout)
 

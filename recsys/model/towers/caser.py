@@ -4,9 +4,10 @@ import torch
 from torch import nn
 
 from recsys.config.towers import CaserConfig
-from recsys.model.causal import Dropout
 from recsys.model.context import Context
 from recsys.model.tower import Interest, Shapes, Tower
+from recsys.ops.dense import Linear
+from recsys.ops.dropout import Dropout
 
 
 class Caser(Tower):
@@ -19,12 +20,12 @@ class Caser(Tower):
         self.sources, self.length, self.width = (source,), source.length, shapes.item
         heights = range(1, self.length + 1)
         self.horizontal = nn.ModuleList(
-            nn.Linear(height * self.width, config.horizontal) for height in heights
+            Linear(height * self.width, config.horizontal) for height in heights
         )
-        self.vertical = nn.Linear(self.length, config.vertical, bias=False)
+        self.vertical = Linear(self.length, config.vertical, bias=False)
         features = self.length * config.horizontal + self.width * config.vertical
-        self.join = nn.Linear(features, self.width)
-        self.out = nn.Linear(self.width + shapes.user, self.width)
+        self.join = Linear(features, self.width)
+        self.out = Linear(self.width + shapes.user, self.width)
         self.dropout, self.norm = Dropout(config.dropout), nn.LayerNorm(self.width)
 
     def forward(self, context: Context) -> Interest:

@@ -3,8 +3,10 @@
 from torch import Tensor, nn
 
 from recsys.config.towers import Gru4RecConfig
-from recsys.model.causal import CausalTower, Dropout, Sequences
+from recsys.model.causal import CausalTower, Sequences
 from recsys.model.tower import Shapes
+from recsys.ops.dense import Linear
+from recsys.ops.dropout import Dropout
 
 
 class Recurrent(CausalTower):
@@ -13,9 +15,9 @@ class Recurrent(CausalTower):
     def __init__(self, config: Gru4RecConfig, shapes: Shapes) -> None:
         super().__init__(config, shapes)
         self.gru = nn.GRU(self.width, config.hidden, batch_first=True)
-        self.out = nn.Linear(config.hidden, self.width)
+        self.out = Linear(config.hidden, self.width)
         self.dropout, self.norm = Dropout(config.dropout), nn.LayerNorm(self.width)
 
     def encode(self, events: Tensor, sequences: Sequences) -> tuple[Tensor, None]:
         states = sequences.padded(lambda x: self.gru(x)[0], self.dropout(events))
-        return self.norm(self.out(self.dropout(states))), None
+        return self.norm(self.out(self.dropout(states.index_select(0, sequences.read)))), None

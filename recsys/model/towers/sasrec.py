@@ -3,8 +3,7 @@
 With `intervals` it is TiSASRec (Li, Wang and McAuley, WSDM 2020), and TCAN's short-term branch.
 """
 
-from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -12,19 +11,28 @@ from torch import Tensor, nn
 
 from recsys.config.towers import SasRecConfig
 from recsys.errors import UserError
-from recsys.model.causal import CausalTower, Dropout, Sequences
-from recsys.model.intervals import scaled_intervals
+from recsys.model.causal import CausalTower, Sequences
 from recsys.model.layers import mlp
 from recsys.model.tower import Shapes
-from recsys.ops.indexed import gather
+from recsys.ops.dense import Linear
+from recsys.ops.dropout import Dropout
+from recsys.ops.indexed import dot, gather, pool
+
+
+class Reach(NamedTuple):
+    """What each head of n events attends to, by steps back. Each is [n * H, longest]."""
+
+    events: Tensor  # rows of the [N * H, d] keys and values; -1 before the sequence's first
+    intervals: Tensor | None  # rows of the [H * I, d] tables of intervals
+    bias: Tensor
 
 
 class Block(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.before_attention, self.before_feed = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.w_qkv = nn.Linear(width, 3 * width, bias=False)
-        self.w_o = nn.Linear(width, width)
+        self.w_qkv = Linear(width, 3 * width, bias=False)
+        self.w_o = Linear(width, width)
         self.feed = mlp(width, [hidden], width)
         # Values pass unchanged at first, so a state starts out as a blend of recent items.
         nn.init.eye_(self.w_qkv.weight[2 * width :])
@@ -53,46 +61,45 @@ class SelfAttention(CausalTower):
     def encode(self, events: Tensor, sequences: Sequences) -> tuple[Tensor, Tensor | None]:
         at_input, places = self.config.positions == "input", gather(self.places, sequences.place)
         x = self.dropout(events + places if at_input else events)
-        times = sequences.history.times[sequences.positions]
+        reach = self._reach(sequences, sequences.every) if len(self.blocks) > 1 else None
         for block in cast(list[Block], self.blocks):
             qkv = block.w_qkv(block.before_attention(x))
             if not at_input:
                 qkv = qkv + F.pad(places, (self.width, 0)).to(qkv.dtype)
-            x = x + self.dropout(block.w_o(sequences.padded(self._attend, qkv, times)))
+            queries, keys, values = qkv.chunk(3, 1)
+            if reach is None or block is self.blocks[-1]:  # in scoring, one event a window is read
+                x, queries = (each.index_select(0, sequences.read) for each in (x, queries))
+                reach = self._reach(sequences, sequences.read)
+            attended, weights = self._attend(queries, keys, values, reach)
+            x = x + self.dropout(block.w_o(attended))
             x = x + self.dropout(block.feed(block.before_feed(x)))
-        if self.training:
-            return self.norm(x), None
-        show = partial(self._show, int(sequences.lengths[0]))
-        return self.norm(x), sequences.padded(show, qkv, times)
+        return self.norm(x), None if self.training else weights.view(len(x), self.config.heads, -1)
 
-    def _attend(self, qkv: Tensor, times: Tensor) -> Tensor:
-        """z_i = Σ_j α_ij (v_j + r^v_ij): [S, T, 3D], [S, T] -> [S, T, D]."""
-        weights, values, intervals = self._weigh(qkv, times)
-        out = weights @ values
-        if intervals is not None:
-            # Weights add up by interval first, so no [T, T, d] tensor is ever built.
-            summed = weights.new_zeros(*weights.shape[:3], self.config.max_interval + 1)
-            summed.scatter_add_(3, intervals, weights)
-            out = out + torch.einsum("shti,hid->shtd", summed, self.interval_values)
-        return out.transpose(1, 2).flatten(2)
-
-    def _weigh(self, qkv: Tensor, times: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """α_ij = softmax_{j ≤ i}(q_i·(k_j + r^k_ij) / √d + b_{i-j}) [S, H, T, T]; v; r."""
-        queries, keys, values = qkv.unflatten(2, (3, self.config.heads, -1)).permute(2, 0, 3, 1, 4)
-        scores, intervals = queries @ keys.mT, None
+    def _reach(self, sequences: Sequences, events: Tensor) -> Reach:
+        heads, most = self.config.heads, self.config.max_interval
+        earlier = sequences.earlier(events, range(sequences.longest))
+        head, absent = torch.arange(heads, device=events.device)[:, None], earlier[:, None] < 0
+        rows, intervals = (earlier[:, None] * heads + head).masked_fill_(absent, -1), None
         if self.config.intervals:
-            intervals = scaled_intervals(times, self.config.max_interval)[:, None].expand_as(scores)
-            by_interval = torch.einsum("shtd,hid->shti", queries, self.interval_keys)
-            scores = scores + by_interval.gather(3, intervals)
-        place = torch.arange(scores.shape[2], device=scores.device)
-        back = place[:, None] - place
-        bias = self.recency[:, back.clamp(min=0)].masked_fill(back < 0, -torch.inf)
-        return (
-            bias.to(scores.dtype).add(scores, alpha=keys.shape[3] ** -0.5).softmax(3),
-            values,
-            intervals,
-        )
+            intervals = sequences.intervals(events, earlier, most)[:, None] + head * (most + 1)
+            intervals = intervals.masked_fill_(absent, -1).flatten(0, 1)
+        bias = torch.where(absent, -torch.inf, self.recency[:, : sequences.longest])
+        return Reach(rows.flatten(0, 1), intervals, bias.flatten(0, 1))
 
-    def _show(self, longest: int, qkv: Tensor, times: Tensor) -> Tensor:
-        weights = self._weigh(qkv, times)[0].transpose(1, 2)
-        return F.pad(weights, (0, longest - weights.shape[3]))
+    def _attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, reach: Reach
+    ) -> tuple[Tensor, Tensor]:
+        """z_i = Σ_j α_ij (v_j + r^v_ij), α_ij = softmax_j(q_i·(k_j + r^k_ij) / √d + b_{i-j}).
+
+        [n, D], [N, D], [N, D] -> z [n, D], and α [n * H, 1, longest].
+        """
+        width = self.width // self.config.heads
+        queries = queries.reshape(-1, 1, width) * width**-0.5
+        scores = dot(queries, keys.reshape(-1, width), reach.events) + reach.bias[:, None]
+        if reach.intervals is not None:
+            scores = scores + dot(queries, self.interval_keys.flatten(0, 1), reach.intervals)
+        weights = scores.softmax(2)
+        out = pool(weights, values.reshape(-1, width), reach.events)
+        if reach.intervals is not None:
+            out = out + pool(weights, self.interval_values.flatten(0, 1), reach.intervals)
+        return out.reshape(-1, self.width), weights
