@@ -6,7 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from recsys.ops.activation import activate
 from recsys.ops.dense import Linear
+from recsys.ops.windows import Windows
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) -> nn.Sequential:
@@ -26,16 +28,16 @@ def near_identity(heads: int, rows: int, columns: int) -> nn.Parameter:
 
 
 class ActivationUnit(nn.Module):
-    """MLP([e_j ; q ; e_j - q ; e_j * q]) with one hidden layer: [R, T, D], [R, D] -> [R, T]."""
+    """MLP([e_j ; q ; e_j - q ; e_j * q]) with one hidden layer: [M, D], [R, D] -> [R, T]."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.first = nn.Linear(4 * width, hidden)
         self.last = nn.Linear(hidden, 1)
 
-    def forward(self, events: Tensor, query: Tensor) -> Tensor:
+    def forward(self, events: Tensor, windows: Windows, query: Tensor) -> Tensor:
         # Given the query the first layer is linear in the event: the four parts are never joined.
         of_event, of_query, of_difference, of_product = self.first.weight.T.chunk(4)  # [D, hidden]
-        weight = torch.addcmul(of_event + of_difference, query[:, :, None], of_product)
+        layer = torch.stack([of_event + of_difference, of_product])
         bias = torch.addmm(self.first.bias, query, of_query - of_difference)
-        return self.last(torch.baddbmm(bias[:, None], events, weight).relu_())[..., 0]
+        return activate(events, windows, query, layer, bias, self.last.weight[0]) + self.last.bias

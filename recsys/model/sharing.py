@@ -1,15 +1,17 @@
 """What ignores the candidate is computed once: for equal windows, or for those that begin alike."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recsys.data.sources import Recent
+from recsys.data.store import Array, offsets_of, ranges
 from recsys.model.context import Context, History
 from recsys.ops.indexed import gather
-from recsys.ops.search import window_positions
+from recsys.ops.windows import Windows
 
 
 def one_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,12 +21,18 @@ def one_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
     return distinct.scatter_reduce(0, group, places, "amin", include_self=False), group
 
 
-def distinct_windows(history: History) -> tuple[Tensor, Tensor]:
-    """A row [W] for each distinct window, and each row's window [R]."""
+def distinct_windows(history: History) -> tuple[Array, Tensor]:
+    """A row [W] for each distinct window, on the host, and each row's window [R]."""
     start, stop = history.host_windows
     keys = start * (len(history.slots) + 1) + stop
     _, rows, window = np.unique(keys, return_index=True, return_inverse=True)
-    return history.send(rows), history.send(window)
+    return rows, history.send(window)
+
+
+def embed_once(history: History) -> tuple[Tensor, Windows]:
+    """All events [N, D], however many rows read each, and the rows' windows in them."""
+    every = torch.arange(len(history.slots), device=history.slots.device)
+    return history.embed(every), Windows(*history.host_windows)
 
 
 @dataclass(frozen=True)
@@ -34,13 +42,16 @@ class Prefixes:
     A full window slides with every event, and no two would begin alike. So its start moves up to
     the next multiple of `block` events in the user's history, which depends on that request alone.
     A block is cut down to a third of the window's length.
+
+    The G runs lie end to end, M events in all.
     """
 
     history: History  # with the starts moved
     run: Tensor  # [R] the run that each window is a prefix of
     longest: Tensor  # [G] a row whose window is the whole run
-    positions: Tensor  # [G, T]
-    steps: Tensor  # [R, T] each window's places in the flattened [G * T], then padding
+    runs: Windows  # [G] among the M events
+    windows: Windows  # [R] likewise
+    origins: Array  # [G] the position in the history at which each run starts
 
     @classmethod
     def of(cls, context: Context, source: Recent, block: int) -> "Prefixes":
@@ -48,24 +59,34 @@ class Prefixes:
         start, stop = history.host_windows
         skipped = (stop - start - context.batch.host_seen) % max(1, min(block, source.length // 3))
         start = start + skipped
-        history, order = history.starting_at(start), np.argsort(start - stop, kind="stable")
-        starts, first = np.unique(start[order], return_index=True)
-        run, longest = history.send(starts.searchsorted(start)), history.send(order[first])
-        width = max(1, history.longest)
-        positions = window_positions(history.start[longest], history.stop[longest], width)
-        steps = window_positions(run * width, run * width + history.lengths, width)
-        return cls(history, run, longest, positions, steps)
+        lengths, order = stop - start, np.argsort(start - stop, kind="stable")
+        origins, first = np.unique(start[order], return_index=True)
+        run, longest = origins.searchsorted(start), order[first]
+        ends = offsets_of(lengths[longest])
+        return cls(
+            history=history.starting_at(start),
+            run=history.send(run),
+            longest=history.send(longest),
+            runs=Windows(ends[:-1], ends[1:]),
+            windows=Windows(ends[run], ends[run] + lengths),
+            origins=origins,
+        )
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[M] in the history."""
+        return self.history.send(ranges(self.origins, self.runs.lengths))
+
+    @cached_property
+    def steps(self) -> Tensor:
+        """[R, T] each window's events among the M, then padding."""
+        return self.windows.index(self.run.device)
 
     def events(self) -> Tensor:
-        """[G, T, D]"""
+        """[M, D]"""
         return self.history.embed(self.positions)
 
     def last(self, states: Tensor) -> Tensor:
-        """[G, T, H] -> [R, H]: the state after each row's last event; zero if it has none."""
-        return gather(states.flatten(0, 1), self.steps.amax(1))
-
-
-def recur(net: nn.RNNBase, events: Tensor) -> Tensor:
-    """[G, T, D] -> [G, T, H], in full precision: rounding would add up from step to step."""
-    with torch.autocast(events.device.type, enabled=False):
-        return net(events.to(next(net.parameters()).dtype))[0]
+        """[M, H] -> [R, H]: the state after each row's last event; zero if it has none."""
+        last = np.where(self.windows.lengths, self.windows.stop - 1, -1)
+        return gather(states, self.history.send(last))

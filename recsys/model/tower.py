@@ -1,8 +1,9 @@
 """What a tower is, and how a config names one."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
@@ -15,6 +16,8 @@ from recsys.data.store import Schema
 from recsys.errors import UserError
 from recsys.model import towers
 from recsys.model.context import Context, History
+
+Deferred = Tensor | Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,21 @@ class Shapes:
         return Recent("short", length)
 
 
-@dataclass(frozen=True)
 class Attention:
-    history: History
-    positions: Tensor  # [R, K]
-    weights: Tensor  # [R, H, K], zero at padding
+    """What a tower weighed. Few callers ask, so either tensor may be given as a function."""
+
+    def __init__(self, history: History, positions: Deferred, weights: Deferred) -> None:
+        self.history, self._positions, self._weights = history, positions, weights
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[R, K]"""
+        return self._positions() if callable(self._positions) else self._positions
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """[R, H, K], zero at padding."""
+        return self._weights() if callable(self._weights) else self._weights
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def test_consecutive_full_windows_share_two_runs():
     batch = bench.batch(log, requests(log, [1] * 32, log.time[300:332], [5] * 32))
     context = bench.model.context(batch, bench.tables.embed(batch))
     prefixes = Prefixes.of(context, bench.model.towers[0].source, 32)
-    assert len(prefixes.positions) == 2
+    assert len(prefixes.longest) == 2
     assert set(prefixes.history.lengths.tolist()) == set(range(219, 251))
 
 

@@ -2,7 +2,9 @@
 
 from recsys.config.towers import AveragePoolConfig
 from recsys.model.context import Context
+from recsys.model.sharing import embed_once
 from recsys.model.tower import Attention, Interest, Shapes, Tower
+from recsys.ops.windows import window_sums
 
 
 class AveragePool(Tower):
@@ -16,10 +18,9 @@ class AveragePool(Tower):
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
-        positions = history.positions()
-        real = (positions >= 0).to(context.items.dtype)
-        weights = (real / history.lengths.clamp(min=1)[:, None])[:, None]  # [R, 1, T]
-        mean = history.pool(weights, positions)[:, 0]
-        return Interest(
-            mean, history.lengths, mean, attention=Attention(history, positions, weights)
+        counts = history.lengths.clamp(min=1)[:, None]
+        mean = window_sums(*embed_once(history)) / counts
+        attention = Attention(
+            history, history.positions, lambda: ((history.positions() >= 0) / counts)[:, None]
         )
+        return Interest(mean, history.lengths, mean, attention=attention)

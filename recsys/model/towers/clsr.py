@@ -13,8 +13,9 @@ from recsys.config.towers import ClsrConfig
 from recsys.errors import UserError
 from recsys.model.context import Context, History
 from recsys.model.layers import mlp
-from recsys.model.sharing import Prefixes, recur
+from recsys.model.sharing import Prefixes
 from recsys.model.tower import Fusion, Interest, Shapes, Tower
+from recsys.ops.recurrent import recur
 from recsys.ops.search import window_positions
 
 
@@ -75,7 +76,7 @@ class ContrastiveGate(Fusion):
         if self.config.gate is not None:
             return u_l.new_full((len(u_l), 1), self.config.gate)
         prefixes = Prefixes.of(context, self.latest, self.config.block)
-        h = prefixes.last(recur(self.gru, prefixes.events()))
+        h = prefixes.last(recur(self.gru, prefixes.events(), prefixes.runs))
         return self.mlp(torch.cat([h, context.candidate, u_l, u_s], 1)).sigmoid()
 
     def _contrast(self, u_l: Tensor, u_s: Tensor, p_l: Tensor, p_s: Tensor) -> Tensor:

@@ -5,9 +5,11 @@ from torch import nn
 from recsys.config.towers import ClsrShortConfig
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
-from recsys.model.sharing import Prefixes, distinct_windows, recur
+from recsys.model.sharing import Prefixes, distinct_windows
 from recsys.model.tower import Attention, Interest, Shapes, Tower
-from recsys.ops.indexed import gather, masked_softmax, pool
+from recsys.ops.dense import Linear
+from recsys.ops.indexed import masked_softmax, pool
+from recsys.ops.recurrent import recur
 
 
 class ShortTermEncoder(Tower):
@@ -27,18 +29,19 @@ class ShortTermEncoder(Tower):
         self.query = nn.GRU(item, item, batch_first=True)
         recurrence = nn.LSTM if config.recurrence == "lstm" else nn.GRU
         self.recurrence = recurrence(item, item, batch_first=True)
-        self.w_s = nn.Linear(item, item, bias=False)
+        self.w_s = Linear(item, item, bias=False)
         self.unit = ActivationUnit(item, config.hidden)
 
     def forward(self, context: Context) -> Interest:
         prefixes = Prefixes.of(context, self.source, self.config.block)
         history, events = prefixes.history, prefixes.events()
-        outputs = recur(self.recurrence, events).flatten(0, 1)  # [G * T, D]
+        outputs = recur(self.recurrence, events, prefixes.runs)  # [M, D]
         rows, window = distinct_windows(history)
-        query = prefixes.last(recur(self.query, events)).index_select(0, rows)  # [W, D]
-        steps = prefixes.steps[rows]  # [W, T]
-        scores = self.unit(gather(self.w_s(outputs), steps), query)
+        query = prefixes.last(recur(self.query, events, prefixes.runs))
+        windows = prefixes.windows[rows]
+        steps = windows.index(events.device)  # [W, T]
+        scores = self.unit(self.w_s(outputs), windows, query.index_select(0, history.send(rows)))
         weights = masked_softmax(scores, steps >= 0)[:, None]
         interest = pool(weights, outputs, steps)[:, 0].index_select(0, window)
-        attention = Attention(history, history.positions(), weights[window])
+        attention = Attention(history, history.positions, lambda: weights[window])
         return Interest(interest, history.lengths, interest, attention=attention)

@@ -3,8 +3,9 @@
 from recsys.config.towers import DinConfig
 from recsys.model.context import Context
 from recsys.model.layers import ActivationUnit
+from recsys.model.sharing import embed_once
 from recsys.model.tower import Attention, Interest, Shapes, Tower
-from recsys.ops.indexed import masked_softmax
+from recsys.ops.indexed import masked_softmax, pool
 
 
 class DeepInterest(Tower):
@@ -19,10 +20,10 @@ class DeepInterest(Tower):
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
-        positions = history.positions()
-        events, real = history.embed(positions), positions >= 0  # [R, T, D], [R, T]
-        scores = self.unit(events, context.candidate)
+        events, windows = embed_once(history)
+        positions = history.positions()  # [R, T]
+        scores, real = self.unit(events, windows, context.candidate), positions >= 0
         weights = (masked_softmax(scores, real) if self.config.softmax else scores * real)[:, None]
-        interest = (weights @ events)[:, 0]
+        interest = pool(weights, events, positions)[:, 0]
         attention = Attention(history, positions, weights)
         return Interest(interest, history.lengths, interest, attention=attention)

@@ -13,6 +13,7 @@ from recsys.model.context import Context, History, at
 from recsys.model.layers import mlp
 from recsys.model.sharing import distinct_windows, one_of_each
 from recsys.model.tower import Attention, Interest, Shapes, Tower
+from recsys.ops.dense import Linear
 from recsys.ops.indexed import dot, gather, masked_softmax, pool
 from recsys.ops.search import window_positions
 
@@ -29,13 +30,13 @@ class DeepSession(Tower):
         self.extractor = SessionTransformer(item, config.heads, config.hidden)
         self.lstm = BiLSTM(item) if config.interaction else None
         widths = [item, 2 * item] if config.interaction else [item]
-        self.units = nn.ModuleList(nn.Linear(item, w, bias=False) for w in widths)  # W^I and W^H
+        self.units = nn.ModuleList(Linear(item, w, bias=False) for w in widths)  # W^I and W^H
         self.width = sum(widths)
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
         rows, window = distinct_windows(history)
-        first, sizes = self._divide(history, rows)  # [W, K], the newest session first
+        first, sizes = self._divide(history, history.send(rows))  # [W, K], the newest first
         interests, session = self._extract(history, first, sizes)  # [S, D], [W, K]
         layers = [(interests, session[window])]
         if self.lstm is not None:
@@ -133,7 +134,7 @@ class SessionTransformer(nn.Module):
             raise UserError(f"heads: {heads} does not divide the width of an item, {width}")
         self.heads = heads
         self.w_q, self.w_k, self.w_v, self.w_o = (
-            nn.Linear(width, width, bias=False) for _ in range(4)
+            Linear(width, width, bias=False) for _ in range(4)
         )
         self.feed_forward = mlp(width, (hidden,), width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
@@ -168,8 +169,8 @@ class BiLSTM(nn.Module):
 class PeepholeLSTM(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.w_x = nn.Linear(width, 4 * width)
-        self.w_h = nn.Linear(width, 4 * width, bias=False)
+        self.w_x = Linear(width, 4 * width)
+        self.w_h = Linear(width, 4 * width, bias=False)
         self.w_c = nn.Parameter(torch.zeros(3, width))
 
     def forward(self, table: Tensor, index: Tensor) -> Tensor:

@@ -1,11 +1,15 @@
 """SDIM (Cao et al., CIKM 2022): hash collisions with the candidate stand in for attention."""
 
-import torch
+from functools import reduce
+
+from torch import Tensor
 
 from recsys.config.towers import SdimConfig
 from recsys.model.context import Context
 from recsys.model.hashing import SimHash
+from recsys.model.sharing import embed_once
 from recsys.model.tower import Attention, Interest, Shapes, Tower
+from recsys.ops.windows import colliding_sums, collisions
 
 
 class HashSampling(Tower):
@@ -22,16 +26,17 @@ class HashSampling(Tower):
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
-        positions = history.positions()  # [R, T]
-        bits = self.hash(context.items).unflatten(1, (self.config.signatures, -1))
-        place = torch.arange(self.config.bits, dtype=torch.uint8, device=bits.device)
-        codes = (bits.byte() << place).sum(2, dtype=torch.uint8)  # [U, signatures]
-        collides = codes[history.slots_at(positions)] == codes[context.batch.candidate, None]
-        collides = (collides & (positions >= 0)[..., None]).mT  # [R, signatures, T]
-        weights = collides.to(context.items.dtype, memory_format=torch.contiguous_format)
-        sums = history.pool(weights, positions)
+        events, windows = embed_once(history)
+        bits = self.hash(context.items).unflatten(1, (self.config.signatures, -1)).byte()
+        codes = reduce(lambda code, bit: 2 * code + bit, bits.unbind(2))  # [U, signatures]
+        keys = codes.index_select(0, history.slots), codes.index_select(0, context.batch.candidate)
+        sums, found = colliding_sums(events, windows, *keys)  # [R, signatures, D]
         norms = sums.norm(dim=2, keepdim=True)
         scale = (norms > 0) / norms.clamp(min=1e-6) / self.config.signatures
         interest = (scale * sums).sum(1)
-        attention = Attention(history, positions, scale.detach().mT @ weights)
-        return Interest(interest, collides.any(1).sum(1), interest, attention=attention)
+
+        def weights() -> Tensor:
+            return scale.detach().mT @ collisions(windows, *keys).to(scale.dtype)
+
+        attention = Attention(history, history.positions, weights)
+        return Interest(interest, found, interest, attention=attention)

@@ -1,0 +1,207 @@
+"""The compiled kernels of `recurrent`: torch's GRU and LSTM, told apart by their number of gates.
+
+A block of windows steps together, so that each weight is loaded once for all of them. The backward
+pass runs the block again rather than keep every step of every window. `at` is where each window
+that is still going reads `inputs`, and `a` is its attention there.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from recsys.ops import Array
+from recsys.ops.simd import LANES, kernel, load, parallel_kernel, splat, store, total
+from recsys.ops.simd_math import add_product, sigmoid, tanh
+
+_BLOCK = 16
+
+
+@kernel
+def _add(array: Array, offset: int, value: Any) -> None:
+    store(array, offset, load(array, offset) + value)
+
+
+@kernel
+def _gru(inputs: Array, at: Array, a: Array, gates: Array, before: Array, after: Array) -> None:
+    """`gates` [B, 4 D] comes with the state's part of three gates, and keeps what `back` needs."""
+    d = before.shape[2]
+    for b in range(len(at)):
+        for c in range(0, d, LANES):
+            x, g = at[b] * 3 * d + c, b * 4 * d + c
+            reset = sigmoid(load(inputs, x) + load(gates, g))
+            keep = sigmoid(load(inputs, x + d) + load(gates, g + d))
+            store(gates, g, reset)
+            store(gates, g + d, keep)
+    for b in range(len(at)):  # a loop of its own, as two short chains overlap better than one long
+        for c in range(0, d, LANES):
+            x, g, h = at[b] * 3 * d + c, b * 4 * d + c, load(before, b * d + c)
+            new = tanh(load(inputs, x + 2 * d) + load(gates, g) * load(gates, g + 2 * d))
+            store(gates, g + 3 * d, new)
+            store(after, b * d + c, h + splat(a[b]) * (splat(1) - load(gates, g + d)) * (new - h))
+
+
+@kernel
+def _gru_back(
+    at: Array, a: Array, gates: Array, before: Array, carried: Array, of_inputs: Array
+) -> None:
+    """`gates` and `a` are replaced by their gradients."""
+    d, one = before.shape[2], splat(1)
+    for b in range(len(at)):
+        of_a = splat(0)
+        for c in range(0, d, LANES):
+            x, g, grad = at[b] * 3 * d + c, b * 4 * d + c, load(carried, b * d + c)
+            reset, keep, new = load(gates, g), load(gates, g + d), load(gates, g + 3 * d)
+            change, passed = new - load(before, b * d + c), grad * (one - keep)
+            of_a, passed = of_a + passed * change, passed * splat(a[b])
+            of_new, of_keep = passed * (one - new * new), splat(-1) * passed * change * keep
+            of_reset = of_new * load(gates, g + 2 * d) * reset * (one - reset)
+            store(carried, b * d + c, grad - passed)
+            store(gates, g, of_reset)
+            store(gates, g + d, of_keep)
+            store(gates, g + 2 * d, of_new * reset)
+            _add(of_inputs, x, of_reset)
+            _add(of_inputs, x + d, of_keep)
+            _add(of_inputs, x + 2 * d, of_new)
+        a[b] = total(of_a)
+
+
+@kernel
+def _lstm(inputs: Array, at: Array, gates: Array, before: Array, after: Array) -> None:
+    d = before.shape[2]
+    for b in range(len(at)):
+        for c in range(0, 4 * d, LANES):
+            value = load(inputs, at[b] * 4 * d + c) + load(gates, b * 4 * d + c)
+            store(gates, b * 4 * d + c, tanh(value) if 2 * d <= c < 3 * d else sigmoid(value))
+    for b in range(len(at)):
+        for c in range(0, d, LANES):
+            g, cell = b * 4 * d + c, (_BLOCK + b) * d + c
+            value = load(gates, g + d) * load(before, cell) + load(gates, g) * load(
+                gates, g + 2 * d
+            )
+            store(after, cell, value)
+            store(after, b * d + c, load(gates, g + 3 * d) * tanh(value))
+
+
+@kernel
+def _lstm_back(
+    at: Array, gates: Array, before: Array, after: Array, carried: Array, of_inputs: Array
+) -> None:
+    d, one = before.shape[2], splat(1)
+    for b in range(len(at)):
+        for c in range(0, d, LANES):
+            g, cell = b * 4 * d + c, (_BLOCK + b) * d + c
+            enter, keep = load(gates, g), load(gates, g + d)
+            new, show = load(gates, g + 2 * d), load(gates, g + 3 * d)
+            grad, shown = load(carried, b * d + c), tanh(load(after, cell))
+            of_cell = load(carried, cell) + grad * show * (one - shown * shown)
+            store(carried, b * d + c, splat(0))
+            store(carried, cell, of_cell * keep)
+            store(gates, g, of_cell * new * enter * (one - enter))
+            store(gates, g + d, of_cell * load(before, cell) * keep * (one - keep))
+            store(gates, g + 2 * d, of_cell * enter * (one - new * new))
+            store(gates, g + 3 * d, grad * shown * show * (one - show))
+        for c in range(0, 4 * d, LANES):
+            _add(of_inputs, at[b] * 4 * d + c, load(gates, b * 4 * d + c))
+
+
+@kernel
+def _going(plan: Any, attention: Array, rows: Array, t: int, at: Array, a: Array) -> int:
+    """Fill `at` and `a` for step t, and count the windows that reach it: the first ones."""
+    start, lengths, going = plan[0], plan[1], 0
+    while going < len(rows) and lengths[rows[going]] > t:
+        at[going] = start[rows[going]] + t
+        a[going] = attention[rows[going], t] if len(attention) else 1
+        going += 1
+    return going
+
+
+@kernel
+def _unroll(plan: Any, net: Any, rows: Array, states: Array, gates: Array, out: Array) -> None:
+    """Step t fills `gates[t]` [B, 4 D] and `states[t + 1]` [2, B, D]: h, and an LSTM's cell.
+
+    Both wrap around, so that a pass that keeps nothing needs room for one step.
+    """
+    inputs, weight, bias, attention = net
+    at, a, d = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.float32), len(weight)
+    states[0] = 0
+    for t in range(plan[1][rows[0]]):
+        going = _going(plan, attention, rows, t, at, a)
+        before, after = states[t % len(states)], states[(t + 1) % len(states)]
+        now = gates[t % len(gates)]
+        for b in range(going):
+            for c in range(0, len(bias), LANES):
+                store(now, b * 4 * d + c, load(bias, c))
+        add_product(before[0][:going], weight, now)
+        if len(bias) == 4 * d:
+            _lstm(inputs, at[:going], now, before, after)
+        else:
+            _gru(inputs, at[:going], a, now, before, after)
+        for b in range(going if len(out) else 0):
+            for c in range(0, d, LANES):
+                store(out, (rows[b] if len(attention) else at[b]) * d + c, load(after, b * d + c))
+
+
+@parallel_kernel
+def forward(
+    plan: Any, inputs: Array, weight: Array, bias: Array, attention: Array, out: Array
+) -> None:
+    start, lengths, order, bounds = plan
+    for part in prange(len(bounds) - 1):
+        states = np.empty((1, 2, _BLOCK, len(weight)), np.float32)
+        gates = np.empty((1, _BLOCK, 4 * len(weight)), np.float32)
+        for low in range(bounds[part], bounds[part + 1], _BLOCK):
+            rows = order[low : min(low + _BLOCK, bounds[part + 1])]
+            _unroll((start, lengths), (inputs, weight, bias, attention), rows, states, gates, out)
+
+
+@kernel
+def _block_back(plan: Any, net: Any, rows: Array, turned: Array, grad: Array, into: Any) -> None:
+    _, weight, bias, attention = net
+    of_inputs, of_attention, of_weight, of_bias = into
+    steps, d = plan[1][rows[0]], len(weight)
+    states = np.empty((steps + 1, 2, _BLOCK, d), np.float32)
+    gates = np.empty((steps, _BLOCK, 4 * d), np.float32)
+    _unroll(plan, net, rows, states, gates, grad[:0])
+    at, a = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.float32)
+    carried, begun = np.zeros((2, _BLOCK, d), np.float32), 0
+    for t in range(steps - 1, -1, -1):
+        going, now = _going(plan, attention, rows, t, at, a), gates[t]
+        for b in range(begun if len(attention) else 0, going):
+            for c in range(0, d, LANES):
+                _add(carried, b * d + c, load(grad, (rows[b] if len(attention) else at[b]) * d + c))
+        begun = going
+        if len(bias) == 4 * d:
+            _lstm_back(at[:going], now, states[t], states[t + 1], carried, of_inputs)
+        else:
+            _gru_back(at[:going], a, now, states[t], carried, of_inputs)
+        for b in range(going):
+            if len(attention):
+                of_attention[rows[b], t] = a[b]
+            for c in range(0, len(bias), LANES):
+                _add(of_bias, c, load(now, b * 4 * d + c))
+        add_product(now[:going, : len(bias)], turned, carried[0])
+        add_product(states[t, 0][:going].T, now, of_weight)
+
+
+@parallel_kernel
+def backward(
+    plan: Any,
+    inputs: Array,
+    weight: Array,
+    bias: Array,
+    attention: Array,
+    turned: Array,  # the weight, transposed
+    grad: Array,
+    of_inputs: Array,
+    of_attention: Array,
+    of_weight: Array,  # this and the next have an entry for each part
+    of_bias: Array,
+) -> None:
+    start, lengths, order, bounds = plan
+    for part in prange(len(bounds) - 1):
+        net = inputs, weight, bias, attention
+        into = of_inputs, of_attention, of_weight[part], of_bias[part]
+        for low in range(bounds[part], bounds[part + 1], _BLOCK):
+            rows = order[low : min(low + _BLOCK, bounds[part + 1])]
+            _block_back((start, lengths), net, rows, turned, grad, into)
