@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from recsys.ops.hashing import sides
+
 
 class SimHash(nn.Module):
     """The side of each of some fixed random planes that a vector lies on."""
@@ -13,8 +15,6 @@ class SimHash(nn.Module):
         super().__init__()
         self.register_buffer("planes", torch.randn(width, bits))
 
-    @torch.no_grad()
     def forward(self, vectors: Tensor) -> Tensor:
-        """[n, D] -> [n, bits] bool."""
-        # In float64: the rounding of a product varies with the batch, and must not flip a bit.
-        return vectors.double() @ self.planes.double() > 0
+        """[n, D] -> [n, bits] of ±1."""
+        return sides(vectors, self.planes)

@@ -22,7 +22,7 @@ class HashSearch(SearchTower):
         history = context.history(*self.sources)
         with context.timed("gsu"):
             # The inner product of two vectors of ±1 is `bits` less twice their Hamming distance.
-            signs = self.hash(context.items).to(context.items.dtype).mul_(2).sub_(1)
+            signs = self.hash(context.items)
             query = signs[context.batch.candidate, None]
             found = history.search(query, signs, self.config.k)
         with context.timed("esu"):

@@ -27,7 +27,7 @@ class HashSampling(Tower):
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
         events, windows = embed_once(history)
-        bits = self.hash(context.items).unflatten(1, (self.config.signatures, -1)).byte()
+        bits = self.hash(context.items).gt(0).byte().unflatten(1, (self.config.signatures, -1))
         codes = reduce(lambda code, bit: 2 * code + bit, bits.unbind(2))  # [U, signatures]
         keys = codes.index_select(0, history.slots), codes.index_select(0, context.batch.candidate)
         sums, found = colliding_sums(events, windows, *keys)  # [R, signatures, D]
