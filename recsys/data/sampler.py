@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from recsys.config.towers import MOST_WEIGHED
 from recsys.data.dataset import Dataset
 from recsys.data.rows import Rows, cuts, runs_of
 from recsys.data.store import Array, offsets_of, ranges
 from recsys.ops.noise import keyed
 
 _CHUNK_ROWS, _CHUNK_EVENTS = 2048, 1 << 23
+_CLOSE = 1024  # events between the cuts of rows that read nearly the same history
 
 
 def rows_at(
@@ -85,6 +87,16 @@ def fixed_sample(dataset: Dataset, positions: Array, most: int) -> Array:
 def history_lengths(dataset: Dataset, positions: Array) -> Array:
     rows = rows_at(dataset, positions)
     return rows.cut - dataset.histories.offsets[rows.user]
+
+
+def shared_costs(costs: Array, user: Array, cut: Array) -> Array:
+    """A long history is read once for a run of rows whose cuts lie close together.
+
+    Up to MOST_WEIGHED events a tower may hold something for each row and event, so those count.
+    """
+    repeats = np.zeros(len(costs), bool)
+    repeats[1:] = (np.diff(user) == 0) & (np.diff(cut // _CLOSE) == 0)
+    return np.where(repeats, np.minimum(costs, MOST_WEIGHED), costs)
 
 
 def chunks(positions: Array, costs: Array, copies: int = 1) -> list[Array]:

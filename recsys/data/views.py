@@ -117,8 +117,10 @@ def training_counts(view: Arrays, split: Split, items: int) -> tuple[Array, Arra
             rows = view[f"rows.{name}"]
             training[rows[(rows >= part.start) & (rows < part.stop)] - part.start] = False
         before = np.concatenate([[0], np.cumsum(training)])
-        of_users += np.diff(before[np.clip(offsets - part.start, 0, len(training))])
-        of_items += np.bincount(item[part][training], minlength=items)
+        first, last = offsets.searchsorted(part.start, "right") - 1, offsets.searchsorted(part.stop)
+        bounds = np.clip(offsets[first : last + 1] - part.start, 0, len(training))
+        of_users[first:last] += np.diff(before[bounds])
+        np.add.at(of_items, item[part][training], 1)
     return of_users, of_items
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic_core import from_json
 
 from recsys.data.ingest.reading import SERVER_LOG
 from recsys.data.layout import sync
@@ -74,7 +75,7 @@ class EventLog:
 
 
 def _event(line: bytes) -> dict[str, Any]:
-    event = json.loads(line)
+    event = from_json(line, cache_strings="keys")
     if isinstance(event, dict) and all(isinstance(event.get(name), str) for name in _IDS):
         return event
     raise ValueError(f"{line[:80]!r} lacks a text for one of {', '.join(_IDS)}")

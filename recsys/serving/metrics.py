@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-import torch
+import numpy as np
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -13,6 +13,7 @@ from prometheus_client import (
 )
 
 from recsys.data.batch import Batch
+from recsys.data.store import Array
 from recsys.model.ranker import Output
 
 _SECONDS = [scale * 10.0**power for power in range(-4, 1) for scale in (1, 2.5, 5)]
@@ -61,7 +62,7 @@ class Metrics:
         for stage, spent in seconds.items():
             self.stages.labels(stage).observe(spent)
         self.candidates.inc(len(batch))
-        self.lengths.observe(int(batch.seen[0]))
+        self.lengths.observe(int(batch.host_seen[0]))
         some = slice(None, None, -(-len(batch) // _SAMPLED))
         for name, interest in output.interests.items():
             found, observe = interest.found.numpy(), self.found.labels(name).observe
@@ -69,9 +70,15 @@ class Metrics:
             for count in found[some].tolist():
                 observe(count)
             if interest.attention is not None:
-                weights = interest.attention.weights[some].abs()  # DIN's are not shares
-                shares = weights / weights.sum(-1, keepdim=True)
-                entropies = torch.special.entr(shares).sum(-1).mean(1)
                 observe = self.entropy.labels(name).observe
-                for entropy in entropies[~entropies.isnan()].tolist():
+                for entropy in _entropies(interest.attention.weights.numpy()[some]):
                     observe(entropy)
+
+
+def _entropies(weights: Array) -> list[float]:
+    """[rows, heads, events] -> the mean over heads, for each row that attended to anything."""
+    weights = np.abs(weights)  # DIN's are not shares
+    totals = weights.sum(-1, keepdims=True)
+    attended = totals.all((1, 2))
+    shares = weights[attended] / totals[attended]
+    return (shares * -np.log(shares + 1e-30)).sum(-1).mean(1).tolist()

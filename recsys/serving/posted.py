@@ -1,8 +1,8 @@
 """Events that came after the bundle's own: each user's changes to the stored history."""
 
 import json
+import marshal
 from array import array
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from recsys.errors import UserError
 
 ADDED, REMOVED = 1, -1
 _REMEMBERED = 16  # earlier versions of an event, whose retries may still come
+_canonical = json.JSONEncoder(sort_keys=True, default=str).encode
 Events = Sequence[Mapping[str, Any]]
 
 
@@ -23,7 +24,7 @@ class _Version(NamedTuple):
 
     user: str
     item: str
-    row: "array[int]"  # its `sort_keys`
+    row: list[int]  # its `sort_keys`
     contents: tuple[int, ...]  # hashes of it and of the versions before; none of the bundle's
 
 
@@ -35,7 +36,8 @@ class Posted:
         self._labels = [2 + names.index(label) for label in dataset.schema.labels]
         self._width = 3 + len(names)
         self._changes: dict[str, array[int]] = {}  # by user, only ever appended to
-        self._latest: dict[str, _Version] = {}
+        # Each `_Version` as bytes: half the memory, and nothing for the collector to pause over.
+        self._latest: dict[str, bytes] = {}
 
     def __len__(self) -> int:
         return len(self._latest)
@@ -46,23 +48,23 @@ class Posted:
     def add(self, events: Events, record: Callable[[Events], None] | None = None) -> int:
         """Take all or none; the result is how many were news. Those go to `record` first."""
         encoded = np.column_stack(sort_keys(self._dataset.codec.encode(events))).tolist()
-        latest = ChainMap({}, self._latest, self._stored(events))
-        news, changes = [], []
+        stored, latest, news, changes = self._stored(events), dict[str, bytes](), [], []
         for i, (event, row) in enumerate(zip(events, encoded, strict=True)):
-            key, content = event["event_id"], hash(json.dumps(event, sort_keys=True, default=str))
-            new = _Version(event["user_id"], event["item_id"], array("q", row), (content,))
-            old = latest.get(key)
+            key, content = event["event_id"], hash(_canonical(event))
+            new = _Version(event["user_id"], event["item_id"], row, (content,))
+            packed = latest.get(key) or self._latest.get(key)
+            old = _Version(*marshal.loads(packed)) if packed else stored.get(key)
             if old and old[:2] != new[:2]:
                 raise UserError(f"event {i}: event_id {key!r} belongs to another user or item")
             if old is None or self._replaces(new, old):
                 before = old.contents[-_REMEMBERED:] if old else ()
-                latest[key] = new._replace(contents=(*before, content))
+                latest[key] = marshal.dumps((*new[:3], (*before, content)))
                 news.append(event)
                 removal = [REMOVED, *old.row] if old else []
                 changes.append((new.user, array("q", [*removal, ADDED, *row])))
         if record and news:
             record(news)
-        self._latest.update(latest.maps[0])
+        self._latest.update(latest)
         for user, change in changes:  # each in one step, so that a reader sees one version
             self._changes.setdefault(user, array("q")).extend(change)
         return len(news)
@@ -101,6 +103,6 @@ class Posted:
         items = dataset.codec.items.texts(dataset.histories.item[at])
         rows = np.column_stack([column[at] for column in sort_keys(dataset.histories)]).tolist()
         return {
-            keys[i]: _Version(user, item, array("q", row), ())
+            keys[i]: _Version(user, item, row, ())
             for i, user, item, row in zip(held, users, items, rows, strict=True)
         }

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ import torch
 
 from recsys.data.batch import Batcher
 from recsys.data.rows import Rows, cuts, runs_of
-from recsys.data.sampler import chunks
+from recsys.data.sampler import chunks, shared_costs
 from recsys.data.store import Array, Histories
 from recsys.errors import UserError
 from recsys.model.ranker import Output
+from recsys.ops.memory import reuse_freed_memory
 from recsys.ops.noise import keyed
 from recsys.serving.bundle import Bundle
 from recsys.serving.coverage import Coverage
@@ -35,7 +37,7 @@ from recsys.serving.requests import (
     posted_events,
 )
 from recsys.serving.shortlist import Catalogue
-from recsys.serving.users import User, Users
+from recsys.serving.users import User, Users, part_of
 
 Answer = dict[str, Any]
 
@@ -50,6 +52,7 @@ class Scorer:
     """One bundle, the events posted since, and a cache of users. Threads may share it."""
 
     def __init__(self, bundle: str | Path | Bundle, cache_mb: int = 1024) -> None:
+        reuse_freed_memory()
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         self.version, self._codec = self.bundle.version, self.bundle.dataset.codec
         self._settings = self.bundle.dataset.meta.settings
@@ -57,6 +60,7 @@ class Scorer:
         self.posted = Posted(self.bundle.dataset)
         self.users = Users(self.bundle, self.posted, cache_mb << 20)
         self.metrics: Metrics | None = None
+        self._bulk_users = 0  # that `score_rows` has met
 
     def score(self, request: ScoreRequest | Given) -> Answer:
         """`{"scores": [...]}`, one for each candidate."""
@@ -124,7 +128,9 @@ class Scorer:
         dataset, logits = self.bundle.dataset, torch.empty(len(users), self.bundle.outputs)
         code = self._codec.users.encode(users).astype(np.int64)
         alone = users.is_in([user for user in users.unique() if user in self.posted]).to_numpy()
-        if len(np.unique(code)) * _EVENTS_A_USER < dataset.meta.events:
+        self._bulk_users += users.n_unique()
+        # Indexing every history pays only once users have cost as much one by one.
+        if self._bulk_users * _EVENTS_A_USER < dataset.meta.events and self._needs_index:
             alone = np.ones(len(users), bool)
 
         together = np.flatnonzero(~alone)
@@ -133,7 +139,8 @@ class Scorer:
             batcher, histories = self.bundle.batcher, dataset.histories
             cut = cuts(histories, code, asked.time)
             costs = batcher.cost(cut - histories.offsets[code])
-            for at in chunks(together, costs[together]):
+            costs = shared_costs(costs[together], code[together], cut[together])
+            for at in chunks(together, costs):
                 rows = self._rows(asked.take(at), code[at], code[at], cut[at])
                 logits[at] = self._run(batcher, rows).logits
         rows_of = pl.DataFrame({"user": users, "time": asked.time}).with_row_index().filter(alone)
@@ -152,6 +159,14 @@ class Scorer:
         with _COMPUTING:  # a stored history is read-only, which makes other kernels
             for user in (self.users.supplied(None, events), self.users.take(first)):
                 list(self._outputs(user, Asked(user.events.time[-1:], events.item[:1], {})))
+
+    @cached_property
+    def _needs_index(self) -> bool:
+        """Whether reading histories makes anything that grows with them."""
+        with _COMPUTING:
+            user = self.users.supplied(None, part_of(self.bundle.dataset.histories, 0, 1))
+            user.batcher(self._rows_of(user, Asked(user.events.time, user.events.item, {})))
+        return self.bundle.model.inputs.positive_only or user.batcher.nbytes > 0
 
     def _asked(self, request: UserRequest, items: Array) -> Asked:
         now = time.time_ns() if request.timestamp is None else self._codec.time(request.timestamp)

@@ -10,7 +10,6 @@ from pathlib import Path
 import uvicorn
 
 from recsys.errors import UserError
-from recsys.ops.memory import reuse_freed_memory
 from recsys.serving.app import create_app
 from recsys.serving.guard import is_loopback
 from recsys.serving.service import Service
@@ -37,7 +36,6 @@ def serve(
     if log.resolve().is_relative_to(path.resolve()):
         raise UserError(f"--events {log} is inside the bundle, and would be replaced with it")
     with _bound(host, port) as listener:
-        reuse_freed_memory()
         gc.freeze()  # or a request would now and then wait for a walk over all of torch's objects
         app = create_app(Service(path, log, cache_mb, copy), token, max_pending)
         logger = logging.getLogger("recsys")

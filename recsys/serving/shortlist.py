@@ -10,11 +10,12 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numba import prange
 from torch import Tensor
 
 from recsys.data.store import Array, Bags
 from recsys.model.ranker import Output
-from recsys.ops.simd import kernel
+from recsys.ops.simd import parallel_kernel, threads
 from recsys.serving.bundle import Bundle
 
 _OWN, _RANDOM = 512, 192  # items ranked first: the user's most frequent, and a fixed sample
@@ -24,6 +25,7 @@ _PAST = 20_000  # the newest events, in which items are counted
 _RIDGE = 0.05
 _PRIOR = 2  # items of no error that each feature value starts with
 _BLOCK = 1 << 16  # items looked up at a time
+_STRIDE = 64  # of the sample that the best items must beat
 
 Rank = Callable[[Array], Iterator[Output]]  # the model on these candidates, for one request
 
@@ -68,6 +70,7 @@ class Catalogue:
     def _search(
         self, rank: Rank, past: Array, allowed: Array, each: int, unseen: bool
     ) -> tuple[Array, Tensor]:
+        threads()
         seen, counts = np.unique(past[-_PAST:], return_counts=True)
         # Rankers favour repeats, which no item's own vector can tell of: [seen, 2]
         familiar = np.column_stack([np.ones(len(seen)), np.log1p(counts)]).astype(np.float32)
@@ -75,7 +78,10 @@ class Catalogue:
         logits, unranked = self._logits(rank, items), allowed.copy()
         for _ in range(_ROUNDS):
             unranked[items] = False
-            own, known = np.zeros((len(items), 2), np.float32), np.isin(items, seen)
+            own, known = (
+                np.zeros((len(items), 2), np.float32),
+                np.isin(items, seen, assume_unique=True),
+            )
             own[known] = familiar[seen.searchsorted(items[known])]
             vectors = torch.cat([self._vectors(items), torch.from_numpy(own)], 1)
             query = _fit(vectors, logits[:, 0], torch.from_numpy(allowed[items]))
@@ -134,8 +140,11 @@ class Catalogue:
 
 
 def _largest(products: Array, allowed: Array, count: int) -> Array:
-    products[~allowed] = -np.inf
-    return np.sort(products.argpartition(-count)[-count:])
+    """More than `count` items are allowed. A sample's best give a floor that few of them pass."""
+    sample = products[::_STRIDE][allowed[::_STRIDE]]
+    floor = np.partition(sample, -count)[-count] if len(sample) >= count else -np.inf
+    items = np.flatnonzero(allowed & ~(products < floor))
+    return np.sort(items[products[items].argpartition(-count)[-count:]])
 
 
 def _fit(vectors: Tensor, logits: Tensor, wanted: Tensor) -> Tensor:
@@ -149,8 +158,10 @@ def _fit(vectors: Tensor, logits: Tensor, wanted: Tensor) -> Tensor:
     return torch.linalg.solve(gram, weighted @ logits.double()).float()
 
 
-@kernel
+@parallel_kernel
 def _add_sums(by_row: Array, offsets: Array, values: Array, out: Array) -> None:
-    for i in range(len(out)):
-        for j in range(offsets[i], offsets[i + 1]):
-            out[i] += by_row[values[j]]
+    for i in prange(len(out)):
+        total = out[i]
+        for j in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):  # unsigned: no wrapping
+            total += by_row[np.uint32(values[j])]
+        out[i] = total

@@ -41,13 +41,13 @@ class User:
         """Only the events from the oldest change on are moved, so an append costs what it adds."""
         since = np.concatenate([added.time, removed.time]).min()
         first, end = int(self.events.time.searchsorted(since)), len(self.events.time)
-        tail = _without(merge(_part(self.events, first, end), in_order(added)), removed)
+        tail = _without(merge(part_of(self.events, first, end), in_order(added)), removed)
         end = first + len(tail.time)
         if self._room is None or end > len(self._room.time):
             self._room = _grown(self.events, first, end + end // 8 + 16)
         for column, values in zip(sort_keys(self._room), sort_keys(tail), strict=True):
             column[first:end] = values
-        self.events = _part(self._room, 0, end)
+        self.events = part_of(self._room, 0, end)
         self.batcher = self._read(self.batcher.learned, first, self.batcher)
 
     def _read(
@@ -97,11 +97,11 @@ class Users:
 
     def _stored(self, user_id: str) -> User:
         code, stored = self._code(user_id), self._bundle.dataset.histories
-        events = _part(stored, *stored.offsets[code : code + 2])
+        events = part_of(stored, *stored.offsets[code : code + 2])
         return User(self._bundle, code, events, self._bundle.learned_of(code), len(events.time))
 
 
-def _part(events: Histories, first: int, end: int) -> Histories:
+def part_of(events: Histories, first: int, end: int) -> Histories:
     codes = {name: column[first:end] for name, column in events.codes.items()}
     item, time = events.item[first:end], events.time[first:end]
     return Histories(np.array([0, end - first]), item, time, codes)

@@ -5,7 +5,7 @@ import pytest
 
 from recsys.data.batch import distinct
 from recsys.data.dataset import Dataset
-from recsys.data.sampler import Sampler, chunks
+from recsys.data.sampler import Sampler, chunks, shared_costs
 from recsys.data.store import POSITIVE, SECOND
 from tests.bench import Bench, histories, requests, some_requests
 
@@ -66,3 +66,13 @@ def test_an_epoch_is_every_training_row_once(data):
     seen = sorted(row for rows in steps for row in zip(rows.time, rows.item, strict=True))
     log = dataset.histories
     assert seen == sorted(zip(log.time[positions], log.item[positions], strict=True))
+
+
+def test_rows_that_share_a_long_history_share_a_batch():
+    rows, costs = np.arange(256), np.full(256, 10**6)
+
+    def batches(user, cut):
+        return len(chunks(rows, shared_costs(costs, user, cut)))
+
+    assert batches(rows * 0, rows) == 1
+    assert batches(rows, rows) == batches(rows * 0, rows * 10**6) == len(chunks(rows, costs)) > 30

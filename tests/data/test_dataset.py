@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from recsys.data.codec.vocabulary import VocabularyBuilder, hash_texts, pack
 from recsys.data.dataset import Dataset
 from recsys.data.ingest import prepare, spill
+from recsys.data.views import training_counts
 from recsys.errors import UserError
 from tests.data.logs import make_log, prepared, table
 
@@ -40,6 +41,15 @@ def test_the_size_of_the_parts_changes_nothing(tmp_path, monkeypatch):
     whole = prepared(tmp_path, log)
     monkeypatch.setattr(spill, "PART", 20)
     assert prepared(tmp_path, list(log.iter_slices(30))).fingerprint == whole.fingerprint
+
+
+def test_training_events_are_counted_across_chunks(tmp_path, monkeypatch):
+    data = prepare(make_log(), tmp_path / "data")
+    monkeypatch.setattr("recsys.data.layout.CHUNK", 7)
+    users, items = training_counts(data.view, data.meta.split, data.schema.items)
+    at = np.flatnonzero(data.histories.time < data.valid_from)
+    assert np.array_equal(users, np.bincount(data.users_of(at), minlength=len(users)))
+    assert np.array_equal(items, np.bincount(data.histories.item[at], minlength=len(items)))
 
 
 def test_a_wrong_damaged_or_newer_dataset_is_refused_by_name(tmp_path):

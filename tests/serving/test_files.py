@@ -128,3 +128,16 @@ def test_a_table_says_how_it_writes_times(bundle, rows, wanted, tmp_path):
         recsys.score(bundle, rows.head(1), time_unit="ms")
     with pytest.raises(UserError, match="is for a table"):
         run("score", bundle, "-", *options)
+
+
+@pytest.mark.parametrize(("preset", "batches"), [("twin-v2", [1, 1]), ("sim-hard", [3, 1])])
+def test_every_history_is_indexed_only_once_that_pays(preset, batches, trained, shop, monkeypatch):
+    monkeypatch.setattr("recsys.serving.scorer._EVENTS_A_USER", len(shop.before) // 5)
+    scorer, run = recsys.Scorer(trained(preset).bundle), []
+    rows = shop.before.unique("user_id", keep="last", maintain_order=True).head(3)
+    wanted = [scorer.score(request_for(row))["scores"][0] for row in rows.iter_rows(named=True)]
+    scorer.bundle.model.register_forward_hook(lambda *_: run.append(1))
+    for count in batches:
+        run.clear()
+        close(recsys.score(scorer, rows)["score"], wanted)
+        assert len(run) == count

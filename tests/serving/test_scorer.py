@@ -8,6 +8,7 @@ import pytest
 import recsys
 from recsys import UserError
 from recsys.serving.requests import by_role
+from recsys.serving.shortlist import _largest
 from tests.serving.helpers import close, differ
 
 
@@ -216,3 +217,11 @@ def test_fields_are_named_as_the_log_s_format_names_them():
     given = [{"item_id": 1, "play_time_ms": 5, "Shown": 2}]
     settings = {"format": "kuairand", "columns": {"duration": "shown"}}
     assert by_role(given, settings) == [{"item_id": 1, "play_time": 5, "duration": 2}]
+
+
+@pytest.mark.parametrize("share", [1, 0.5, 0.001])
+def test_the_shortlist_is_the_largest_allowed_products(share):
+    rng = np.random.default_rng(0)
+    products, allowed = rng.standard_normal(50_000), rng.random(50_000) < share
+    wanted = np.flatnonzero(allowed)[products[allowed].argsort()[-20:]]
+    assert _largest(products, allowed, 20).tolist() == sorted(wanted)

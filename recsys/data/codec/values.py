@@ -103,5 +103,7 @@ def as_flags(cells: pl.Series) -> pl.Series:
         return cells
     if cells.dtype.is_numeric():
         return (cells == 1).set(((cells != 0) & (cells != 1)).fill_null(False), None)
+    if cells.dtype == pl.String and cells.is_in(["0", "1"]).all():
+        return cells == "1"
     text = as_texts(cells).str.to_lowercase().str.replace(r",0{1,2}$", "")
     return text.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)

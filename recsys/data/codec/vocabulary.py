@@ -13,6 +13,7 @@ from recsys.ops.compiling import compiled
 
 Packed = tuple[Array, Array]  # texts as [n + 1] int64 offsets into UTF-8 bytes
 PARTS = ("offsets", "text", "table")  # the arrays of a vocabulary
+_AHEAD = 256  # texts whose places are read into the cache together
 
 
 @compiled()
@@ -28,11 +29,18 @@ def _hash(offsets: Array, text: Array, seed: int, out: Array) -> None:
 
 
 @compiled()
-def _find(table: Array, known: Packed, asked: Packed, hashes: Array, out: Array) -> None:
-    mask = len(table) - 1
-    for i in range(len(out)):  # apart from the probing, so that these cache misses overlap
-        out[i] = table[np.int64(hashes[i]) & mask]
+def _find(table: Array, known: Packed, asked: Packed, hashes: Array, out: Array) -> int:
+    """The result means nothing, but keeps the reading ahead from being optimised away."""
+    mask, read = len(table) - 1, 0
     for i in range(len(out)):
+        if i % _AHEAD == 0:  # apart from the probing, so that these cache misses overlap
+            ahead = range(i, min(i + _AHEAD, len(out)))
+            for j in ahead:
+                out[j] = table[np.int64(hashes[j]) & mask]
+            for j in ahead:
+                read += known[0][out[j]]
+            for j in ahead:
+                read += known[1][known[0][out[j]]] if out[j] else 0
         slot, code = np.int64(hashes[i]) & mask, out[i]
         start, length = asked[0][i], asked[0][i + 1] - asked[0][i]
         while code:
@@ -45,6 +53,7 @@ def _find(table: Array, known: Packed, asked: Packed, hashes: Array, out: Array)
             slot = (slot + 1) & mask
             code = table[slot]
         out[i] = code
+    return read
 
 
 @compiled()

@@ -147,5 +147,7 @@ class Delimited:
         if len(broken.filter(pl.any_horizontal(cells.str.contains(row)))) and self._bad_quote:
             raise UserError(f"{self.source.place(self._bad_quote)}: a quote is not closed")
         # Spaces after a separator are padding, and hide a field's quotes from the parser.
-        padded = cells.str.replace(r'^ +"([^"]*)" *$', "${1}").str.strip_chars().replace("", None)
-        return frame.with_columns(padded).filter(pl.any_horizontal(cells.is_not_null()))
+        padded = [column.name for column in frame.drop(LINE) if column.str.starts_with(" ").any()]
+        frame = frame.with_columns(pl.col(padded).str.replace(r'^ +"([^"]*)" *$', "${1}"))
+        frame = frame.with_columns(cells.str.strip_chars().replace("", None))
+        return frame.filter(pl.any_horizontal(cells.is_not_null()))

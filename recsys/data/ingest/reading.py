@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatch
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+from pydantic_core import from_json
 
 from recsys.data.codec.rules import REQUIRED, Label
 from recsys.data.codec.values import ROLES, column_name
@@ -116,7 +117,7 @@ class Reader:
             for frame in file.batches(report, patient="malformed" in self.options.allow):
                 yield frame.select(LINE, *(pl.nth(i).alias(name) for name, i in chosen.items()))
         elif source.suffix in JSON:
-            yield from self._json_frames(source, report)
+            yield from self._json_frames(source, report, names_only)
         else:
             lazy = source.scan()
             chosen = self._choose(source, lazy.collect_schema().names())
@@ -126,15 +127,17 @@ class Reader:
                 [lazy.clear().collect()] if names_only else lazy.collect_batches(chunk_size=BATCH)
             )
 
-    def _json_frames(self, source: Source, report: Report) -> Iterator[pl.DataFrame]:
+    def _json_frames(
+        self, source: Source, report: Report, names_only: bool
+    ) -> Iterator[pl.DataFrame]:
         with text_lines(source) as file:
-            numbered = ((n, line) for n, line in zip(count(1), file) if line.strip())
+            numbered = ((n, line) for n, line in zip(count(1), file) if not line.isspace())
             while lines := list(islice(numbered, BATCH // 16)):
                 numbers, records = [], []
                 for number, line in lines:
                     try:
-                        record = json.loads(line)
-                    except (ValueError, RecursionError):
+                        record = from_json(line, cache_strings="keys")
+                    except ValueError:
                         record = None
                     if isinstance(record, dict):
                         numbers.append(number)
@@ -149,7 +152,9 @@ class Reader:
                         why = f"not one JSON object on one line: {line.strip()[:80]!r}"
                         report.found("malformed", 1, f"{source.place(number)}: {why}")
                 if records:
-                    keys = list({key: None for record in records for key in record})
+                    keys = list(dict.fromkeys(chain.from_iterable(records)))
+                    if names_only:
+                        numbers, records = [], []
                     columns = {
                         name: _json_column([record.get(keys[i]) for record in records])
                         for name, i in self._choose(source, keys).items()

@@ -51,7 +51,7 @@ def write_segment(
         if held:
             events, gone = _place(events, names, held, reader)
             replaced.append(gone)
-        lengths += np.bincount(events["user"].to_numpy(), minlength=len(lengths))
+        np.add.at(lengths, events["user"].to_numpy(), 1)
         for name in [*names, "inserted_at"] if held else names:
             values = events[name].to_numpy()
             if name not in files:

@@ -123,10 +123,10 @@ class Spill:
         empty = [pl.DataFrame(schema=self.schema), batch.clear()]
         self.schema = dict(pl.concat(empty, how="diagonal_relaxed").schema)
         user, known = batch[USER].to_numpy(), len(self.users.base)
-        bucket = (self.users.hashes >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
+        bucket = (self.users.hashes[user] >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
         bucket += 1 << _BUCKET_BITS
-        bucket[:known] = (np.arange(known) << _BUCKET_BITS) // known
-        bucket = bucket[user]
+        old = user < known
+        bucket[old] = (user[old].astype(np.int64) << _BUCKET_BITS) // known
         table = batch[np.argsort(bucket, kind="stable")].to_arrow()
         with pa.ipc.new_file(str(self.folder / str(len(self._offsets))), table.schema) as file:
             file.write_table(table)

@@ -32,7 +32,7 @@ class Survey:
         for part in spill.parts():
             self._dropped.append(self._drop(part))
             part = _without(part, self._dropped[-1])
-            self.user_rows += np.bincount(part[USER].to_numpy(), minlength=len(self.user_rows))
+            np.add.at(self.user_rows, part[USER].to_numpy(), 1)
             self.item_is_used[part[ITEM].to_numpy()] = True
             scored = part.filter(pl.col("label").is_not_null()) if "label" in part else part
             self.times.append(scored["timestamp"].to_numpy().copy())

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recsys.data.draws import shared_sample
 from recsys.data.rows import Rows
-from recsys.data.sampler import Sampler, chunks, history_lengths
+from recsys.data.sampler import Sampler, chunks, rows_at, shared_costs
 from recsys.data.store import POSITIVE, Array, items_at
 from recsys.errors import UserError
 from recsys.evaluation.ranking import Places
@@ -119,7 +119,7 @@ class Task(ABC):
         pick: Callable[[Output], Tensor],
         copies: int = 1,
     ) -> Array:
-        engine = self._engine
-        costs = engine.batcher.cost(history_lengths(self._dataset, positions))
-        jobs = chunks(positions, costs, copies)
+        engine, rows = self._engine, rows_at(self._dataset, positions)
+        costs = engine.batcher.cost(rows.cut - self._dataset.histories.offsets[rows.user])
+        jobs = chunks(positions, shared_costs(costs, rows.user, rows.cut), copies)
         return np.concatenate(engine.score(jobs, rows_of, lambda _, out: pick(out).cpu().numpy()))
