@@ -8,7 +8,7 @@ import numpy as np
 from recsys.data.batch import Batcher
 from recsys.data.order import in_order, merge, sort_keys
 from recsys.data.sources import Learned
-from recsys.data.store import Array, Histories
+from recsys.data.store import Array, Histories, ranges
 from recsys.serving.bundle import Bundle
 from recsys.serving.posted import ADDED, Posted
 
@@ -119,10 +119,15 @@ def _grown(events: Histories, kept: int, size: int) -> Histories:
 
 def _without(events: Histories, removed: Histories) -> Histories:
     """Less one equal event for each removed one."""
-    kept, columns = np.ones(len(events.time), bool), sort_keys(events)
-    for row in zip(*sort_keys(removed), strict=True):
-        ties = slice(*(events.time.searchsorted(row[0], side) for side in ("left", "right")))
-        equal = [column[ties] == value for column, value in zip(columns, row, strict=True)]
-        kept[ties.start + np.flatnonzero(np.all([kept[ties], *equal], 0))[0]] = False
+    if not len(removed.time):
+        return events
+    low, high = (events.time.searchsorted(np.unique(removed.time), s) for s in ("left", "right"))
+    ties = ranges(low, high - low)  # not searched further: leave-one-out keeps them in file order
+    pairs = zip(sort_keys(events), sort_keys(removed), strict=True)
+    rows = np.column_stack([np.concatenate([ours[ties], theirs]) for ours, theirs in pairs])
+    held, gone = np.split(np.unique(rows, axis=0, return_inverse=True)[1].ravel(), [len(ties)])
+    order, (kinds, counts) = held.argsort(kind="stable"), np.unique(gone, return_counts=True)
+    kept = np.ones(len(events.time), bool)
+    kept[ties[order[ranges(held[order].searchsorted(kinds), counts)]]] = False
     codes = {name: column[kept] for name, column in events.codes.items()}
     return Histories(np.array([0, kept.sum()]), events.item[kept], events.time[kept], codes)

@@ -7,8 +7,10 @@ import pytest
 
 import recsys
 from recsys import UserError
+from recsys.data.store import Histories
 from recsys.serving.requests import by_role
 from recsys.serving.shortlist import _largest
+from recsys.serving.users import _without
 from tests.serving.helpers import close, differ
 
 
@@ -225,3 +227,17 @@ def test_the_shortlist_is_the_largest_allowed_products(share):
     products, allowed = rng.standard_normal(50_000), rng.random(50_000) < share
     wanted = np.flatnonzero(allowed)[products[allowed].argsort()[-20:]]
     assert _largest(products, allowed, 20).tolist() == sorted(wanted)
+
+
+def test_each_removal_takes_the_first_equal_event_that_is_left():
+    def history(rows):
+        time, item, label = np.array(rows).T
+        return Histories(np.array([0, len(rows)]), item, time, {"label": label.astype(np.uint8)})
+
+    rng = np.random.default_rng(0)
+    rows = sorted(rng.integers(0, 3, (200, 3)).tolist(), key=lambda row: row[0])
+    removed = [rows[i] for i in rng.permutation(150)[:80]]
+    left = _without(history(rows), history(removed))
+    for row in removed:
+        rows.remove(row)
+    assert np.column_stack([left.time, left.item, left.codes["label"]]).tolist() == rows
