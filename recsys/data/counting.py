@@ -1,12 +1,14 @@
 """How often, how lately and with what outcome a user met what the candidate is."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from recsys.data.matching import item_keys, spans_of
 from recsys.data.rows import Rows
-from recsys.data.sources import Learned, Reader, Source, Spans
-from recsys.data.store import NEGATIVE, SECOND, Array, Bags, Catalog, Histories
+from recsys.data.sources import Learned, Reader, Recent, Source, Spans
+from recsys.data.store import NEGATIVE, SECOND, Array, Bags, Catalog, Histories, offsets_of
 from recsys.ops.simd import kernel
 
 # Matches are counted by age: under a minute, half an hour, a day, a week, 30 days, 120, older.
@@ -38,98 +40,125 @@ class Counting(Source):
         return np.minimum(lengths, self.length) // 4
 
     def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
-        labels = histories.codes.get(self.label, np.zeros(0, np.int8))
-        events = histories.item, histories.time, labels
-        unused = Bags.of(np.zeros(0, np.int32))
+        labels = {name: codes for name, codes in histories.codes.items() if name == self.label}
+        whole, latest = (
+            Recent("", length).open(replace(histories, codes=labels), catalog, learned)
+            for length in (self.length, min(self.length, ANY_LENGTH))
+        )
 
         def read(rows: Rows) -> Spans:
-            out = np.zeros((len(rows), 1 + len(self.columns), 2, MEASURES), np.float32)
-            oldest = np.maximum(histories.offsets[rows.user], rows.cut - self.length)
-            for c, column in enumerate(self.columns, 1):
-                bags = unused if column == "item_id" else catalog.items[column]
-                wanted = Bags.of(rows.item) if column == "item_id" else bags.take(rows.item)
-                keys = bags.offsets, bags.values, wanted.offsets, wanted.values
-                _count_matches(*events, *keys, rows.groups, oldest, rows.cut, rows.time, out, c)
-            oldest = np.maximum(oldest, rows.cut - ANY_LENGTH)
-            _count_all(histories.time, labels, oldest, rows.cut, rows.time, out)
-            nowhere = np.zeros(len(rows), np.int64)
-            empty = Spans.at(
-                histories, nowhere[:0], nowhere[: len(rows.groups) - 1], *[nowhere] * 2
-            )
-            return replace(empty, measures=out)
+            spans = latest(rows)
+            alike = (Bags.of(np.ones(len(each), np.int32)) for each in (spans.item, rows))
+            measures = [self._measure(rows, spans, *alike)]
+            spans = whole(rows)
+            for column in self.columns:
+                keys = (item_keys(column, catalog, items) for items in (spans.item, rows.item))
+                measures.append(self._measure(rows, spans, *keys))
+            empty = spans_of(histories, np.zeros((len(rows), 0), np.int64), rows.groups)
+            return replace(empty, measures=np.stack(measures, 1))
 
         return read
 
-
-@kernel
-def _note(
-    out: Array, r: int, c: int, labels: Array, j: int, cut: int, age: int, weight: float
-) -> None:
-    """Add event `j`. Events come newest first."""
-    seconds = 1 + age // SECOND  # 0 is kept for no match
-    kind = 0 if len(labels) and labels[j] == NEGATIVE else 1
-    band = 0
-    for horizon in HORIZONS:
-        band += age >= horizon
-    if out[r, c, kind, FADED] == 0:
-        out[r, c, kind, NEWEST], out[r, c, kind, SINCE] = seconds, cut - j
-    elif out[r, c, kind, BEFORE] == 0:
-        out[r, c, kind, BEFORE] = seconds
-    out[r, c, kind, OLDEST] = seconds
-    out[r, c, kind, band] += 1
-    out[r, c, kind, FADED] += weight
+    def _measure(self, rows: Rows, spans: Spans, held: Bags, wanted: Bags) -> Array:
+        out = np.zeros((len(rows), 2, MEASURES), np.float32)
+        negative = spans.codes.get(self.label, np.zeros(len(spans.time), np.int8)) == NEGATIVE
+        _count(
+            (offsets_of(spans.lengths), spans.time, negative, held.offsets, held.values),
+            (rows.groups, spans.start, spans.stop, rows.time, wanted.offsets, wanted.values),
+            out,
+        )
+        return out
 
 
 @kernel
-def _count_all(
-    times: Array, labels: Array, oldest: Array, cut: Array, now: Array, out: Array
-) -> None:
-    for r in range(len(cut)):
-        weight = 1.0
-        for j in range(cut[r] - 1, oldest[r] - 1, -1):
-            _note(out, r, 0, labels, j, cut[r], now[r] - times[j], weight)
-            weight = max(weight * FADE, 1e-12)
+def _count(events: Any, rows: Any, out: Array) -> None:
+    """One pass over a shared history chains the events of each key that its rows want.
 
-
-@kernel
-def _count_matches(
-    items: Array,
-    times: Array,
-    labels: Array,
-    offsets: Array,  # with `keys`, the items' bags; empty where the item is its own key
-    keys: Array,
-    wanted_offsets: Array,
-    wanted: Array,
-    groups: Array,
-    oldest: Array,
-    cut: Array,
-    now: Array,
-    out: Array,
-    c: int,
-) -> None:
-    """One pass over each shared history, probing a small hash table of its rows' keys."""
-    mask = 4095
-    first, following = np.full(mask + 1, -1), np.empty(len(wanted), np.int64)
-    row_of = np.empty(len(wanted), np.int64)
-    last, weight = np.full(len(cut), -1), np.ones(len(cut))
-    own_key = len(offsets) == 1
+    A row then walks only its own keys' chains, newest first.
+    """
+    spans, times, negative, offsets, keys = events
+    groups, start, stop, now, wanted_offsets, wanted = rows
+    size, most = 4096, 0
     for group in range(len(groups) - 1):
-        low, high = groups[group], groups[group + 1]
-        for r in range(low, high):
-            for entry in range(wanted_offsets[r], wanted_offsets[r + 1]):
-                row_of[entry], following[entry] = r, first[wanted[entry] & mask]
-                first[wanted[entry] & mask] = entry
-        for j in range(cut[low:high].max() - 1, oldest[low:high].min() - 1, -1):
-            item = items[j]
-            begin, end = (0, 1) if own_key else (offsets[item], offsets[item + 1])
-            for place in range(begin, end):
-                key = item if own_key else keys[place]
-                entry = first[key & mask]
-                while entry >= 0:
-                    r = row_of[entry]
-                    if wanted[entry] == key and oldest[r] <= j < cut[r] and last[r] != j:
-                        _note(out, r, c, labels, j, cut[r], now[r] - times[j], weight[r])
-                        last[r], weight[r] = j, max(weight[r] * FADE, 1e-12)
-                    entry = following[entry]
-        for entry in range(wanted_offsets[low], wanted_offsets[high]):
-            first[wanted[entry] & mask] = -1
+        most = max(most, offsets[spans[group + 1]] - offsets[spans[group]])
+    while size < 4 * len(wanted):
+        size *= 2
+    # A hash table of the keys, with the newest entry of each and the last row that wanted it alone.
+    table, newest, alone = np.zeros(size, np.int32), np.empty(size, np.int64), np.full(size, -1)
+    places, cursors = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
+    event, earlier = np.full(most + 1, -1), np.zeros(most + 1, np.int64)  # entry 0 ends a chain
+    matches = np.empty(most, np.int64)
+    for group in range(len(groups) - 1):
+        asked = range(wanted_offsets[groups[group]], wanted_offsets[groups[group + 1]])
+        for i in asked:
+            places[i] = place = _place(table, wanted[i])
+            table[place], newest[place], alone[place] = wanted[i], 0, -1
+        entry = 0
+        for j in range(spans[group], spans[group + 1]):
+            for i in range(offsets[j], offsets[j + 1]):
+                entry, place = entry + 1, _place(table, keys[i])  # an empty place is never read
+                event[entry], earlier[entry], newest[place] = j, newest[place], entry
+        for r in range(groups[group], groups[group + 1]):
+            low, high = wanted_offsets[r], wanted_offsets[r + 1]
+            if high == low + 1:
+                other, alone[places[low]] = alone[places[low]], r
+                moment = start[r], stop[r], now[r]
+                if other >= 0 and (start[other], stop[other], now[other]) == moment:
+                    _copy(out[other], out[r])
+                    continue
+            for i in range(low, high):
+                cursors[i] = newest[places[i]]
+            count = _merge(event, earlier, cursors[low:high], start[r], stop[r], matches)
+            _tally(matches[:count], times, negative, stop[r], now[r], out[r])
+        for i in asked:
+            table[places[i]] = 0
+
+
+@kernel
+def _place(table: Array, key: int) -> int:
+    """Where the key is, or would go."""
+    place = key * 40503 & len(table) - 1
+    while (table[place] != key) & (table[place] != 0):
+        place = place + 1 & len(table) - 1
+    return place
+
+
+@kernel
+def _copy(source: Array, to: Array) -> None:
+    for kind in range(2):
+        for measure in range(MEASURES):
+            to[kind, measure] = source[kind, measure]
+
+
+@kernel
+def _merge(event: Array, earlier: Array, cursors: Array, start: int, stop: int, out: Array) -> int:
+    """The events in `start:stop` of some chains, each once and newest first."""
+    count, j = 0, stop
+    while True:
+        last, j = j, -1
+        for i in range(len(cursors)):
+            while event[cursors[i]] >= last:
+                cursors[i] = earlier[cursors[i]]
+            j = max(j, event[cursors[i]])
+        if j < start:
+            return count
+        out[count] = j
+        count += 1
+
+
+@kernel
+def _tally(matches: Array, times: Array, negative: Array, stop: int, now: int, out: Array) -> None:
+    band, weight = 0, 1.0
+    for j in matches:
+        age, kind = now - times[j], 1 - negative[j]
+        while band < BANDS - 1 and age >= HORIZONS[band]:
+            band += 1
+        seconds = 1 + age // SECOND  # 0 is kept for no match
+        if out[kind, NEWEST] == 0:
+            out[kind, NEWEST], out[kind, SINCE] = seconds, stop - j
+        elif out[kind, BEFORE] == 0:
+            out[kind, BEFORE] = seconds
+        out[kind, OLDEST] = seconds
+        out[kind, band] += 1
+        out[kind, FADED] += weight
+        weight = max(weight * FADE, 1e-12)

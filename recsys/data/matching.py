@@ -12,6 +12,19 @@ from recsys.ops.simd import kernel
 _PLACE_BITS = 32  # an index entry is `key << 32 | place in the user's history`
 
 
+def item_keys(column: str, catalog: Catalog, items: Array) -> Bags:
+    """An item is its own key, even where the catalogue has it share a row of the table."""
+    return Bags.of(items) if column == "item_id" else catalog.items[column].take(items)
+
+
+def spans_of(histories: Histories, found: Array, groups: Array) -> Spans:
+    """Each row's own events, from their positions [R, K] in any order and -1 for none."""
+    found = np.sort(found)
+    real = found >= 0
+    ends = offsets_of(real.sum(1))
+    return Spans.at(histories, found[real], np.diff(ends[groups]), ends[:-1], ends[1:])
+
+
 @dataclass(frozen=True)
 class Matching(Source):
     """Levels go finest first; each adds at most its cap of events that no earlier one took."""
@@ -27,7 +40,7 @@ class Matching(Source):
         return np.minimum(lengths, sum(cap for _, cap in self.levels))
 
     def keys_of(self, column: str, catalog: Catalog, learned: Learned, items: Array) -> Bags:
-        return Bags.of(items) if column == "item_id" else catalog.items[column].take(items)
+        return item_keys(column, catalog, items)
 
     def open(self, histories: Histories, catalog: Catalog, learned: Learned) -> Reader:
         indexes = [self._index(column, histories, catalog, learned) for column, _ in self.levels]
@@ -102,10 +115,7 @@ class _Reader:
                 for place in (oldest, cut)
             )
             _add_newest(entries, wanted.offsets, low, high, cap, found, counts)
-        found.sort(axis=1)
-        positions = (found + base[:, None])[found >= 0]
-        ends = offsets_of(counts)
-        return Spans.at(histories, positions, np.diff(ends[rows.groups]), ends[:-1], ends[1:])
+        return spans_of(histories, np.where(found < 0, -1, found + base[:, None]), rows.groups)
 
 
 @kernel

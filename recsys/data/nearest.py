@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from recsys.data.batch import distinct
+from recsys.data.matching import spans_of
 from recsys.data.rows import Rows
 from recsys.data.sources import Learned, Reader, Recent, Source, Spans
-from recsys.data.store import Array, Catalog, Histories, offsets_of
+from recsys.data.store import Array, Catalog, Histories
 from recsys.errors import UserError
 from recsys.ops.search import top_k
 
@@ -36,12 +36,9 @@ class Nearest(Source):
             ids, (candidates, slots) = distinct([rows.item, window.item], len(vectors))
             keys = F.normalize(torch.from_numpy(vectors[ids]))
             events, start, stop = map(torch.from_numpy, (slots, window.start, window.stop))
-            found = np.sort(
-                top_k(keys[candidates, None], keys, events, start, stop, self.k).numpy()
-            )
-            chosen, ends = found[found >= 0], offsets_of((found >= 0).sum(1))
+            found = top_k(keys[candidates, None], keys, events, start, stop, self.k).numpy()
             held = replace(histories, item=window.item, time=window.time, codes=window.codes)
-            return Spans.at(held, chosen, np.diff(ends[rows.groups]), ends[:-1], ends[1:])
+            return spans_of(held, found, rows.groups)
 
         return read
 

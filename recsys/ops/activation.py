@@ -5,7 +5,6 @@ Shapes: as in `windows`, and H hidden units.
 
 from typing import Any
 
-import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
@@ -14,7 +13,7 @@ from recsys.ops import Array
 from recsys.ops.indexed import gather
 from recsys.ops.paths import path_of
 from recsys.ops.simd import LANES, if_greater, kernel, load, parallel_kernel, splat, store, total
-from recsys.ops.simd_math import add_product
+from recsys.ops.simd_math import add_product, scratch
 from recsys.ops.windows import Windows, in_lanes, launch
 
 _CHUNK = 64  # rows of a window at a time, to stay in the first cache
@@ -81,7 +80,7 @@ def _forward(
     start, lengths, order, bounds = plan
     width, units = layer.shape[1:]
     for part in prange(len(bounds) - 1):
-        weight, hidden = np.empty((width, units), np.float32), np.empty((_CHUNK, units), np.float32)
+        weight, hidden = scratch(width, units), scratch(_CHUNK, units)
         for r in order[bounds[part] : bounds[part + 1]]:
             _fold(layer, queries[r], weight)
             for low in range(0, lengths[r], _CHUNK):
@@ -143,8 +142,8 @@ def _backward(
     start, lengths, order, bounds = plan
     width, units = layer.shape[1:]
     for part in prange(len(bounds) - 1):
-        weight, hidden = np.empty((width, units), np.float32), np.empty((_CHUNK, units), np.float32)
-        back, of_weight = np.empty((units, width), np.float32), np.zeros((width, units), np.float32)
+        weight, hidden = scratch(width, units), scratch(_CHUNK, units)
+        back, of_weight = scratch(units, width), scratch(width, units)
         for r in order[bounds[part] : bounds[part + 1]]:
             _fold(layer, queries[r], weight)
             for c in range(0, width, LANES):

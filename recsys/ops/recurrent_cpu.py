@@ -12,7 +12,7 @@ from numba import prange
 
 from recsys.ops import Array
 from recsys.ops.simd import LANES, kernel, load, parallel_kernel, splat, store, total
-from recsys.ops.simd_math import add_product, sigmoid, tanh
+from recsys.ops.simd_math import add_product, scratch, sigmoid, tanh
 
 _BLOCK = 16
 
@@ -75,7 +75,7 @@ def _lstm(inputs: Array, at: Array, gates: Array, before: Array, after: Array) -
             store(gates, b * 4 * d + c, tanh(value) if 2 * d <= c < 3 * d else sigmoid(value))
     for b in range(len(at)):
         for c in range(0, d, LANES):
-            g, cell = b * 4 * d + c, (_BLOCK + b) * d + c
+            g, cell = b * 4 * d + c, (before.shape[1] + b) * d + c
             value = load(gates, g + d) * load(before, cell) + load(gates, g) * load(
                 gates, g + 2 * d
             )
@@ -90,7 +90,7 @@ def _lstm_back(
     d, one = before.shape[2], splat(1)
     for b in range(len(at)):
         for c in range(0, d, LANES):
-            g, cell = b * 4 * d + c, (_BLOCK + b) * d + c
+            g, cell = b * 4 * d + c, (before.shape[1] + b) * d + c
             enter, keep = load(gates, g), load(gates, g + d)
             new, show = load(gates, g + 2 * d), load(gates, g + 3 * d)
             grad, shown = load(carried, b * d + c), tanh(load(after, cell))
@@ -117,14 +117,16 @@ def _going(plan: Any, attention: Array, rows: Array, t: int, at: Array, a: Array
 
 
 @kernel
-def _unroll(plan: Any, net: Any, rows: Array, states: Array, gates: Array, out: Array) -> None:
+def _unroll(plan: Any, net: Any, rows: Array, out: Array) -> tuple[Array, Array]:
     """Step t fills `gates[t]` [B, 4 D] and `states[t + 1]` [2, B, D]: h, and an LSTM's cell.
 
-    Both wrap around, so that a pass that keeps nothing needs room for one step.
+    With an `out` to fill, each step overwrites the one before.
     """
     inputs, weight, bias, attention = net
-    at, a, d = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.float32), len(weight)
-    states[0] = 0
+    size, d, kept = len(rows), len(weight), 0 if len(out) else plan[1][rows[0]]
+    at, a = np.empty(size, np.int64), np.empty(size, np.float32)
+    states = scratch(kept + 1, 2 * size * d).reshape(kept + 1, 2, size, d)
+    gates = scratch(kept + 1, size * 4 * d).reshape(kept + 1, size, 4 * d)
     for t in range(plan[1][rows[0]]):
         going = _going(plan, attention, rows, t, at, a)
         before, after = states[t % len(states)], states[(t + 1) % len(states)]
@@ -140,6 +142,7 @@ def _unroll(plan: Any, net: Any, rows: Array, states: Array, gates: Array, out: 
         for b in range(going if len(out) else 0):
             for c in range(0, d, LANES):
                 store(out, (rows[b] if len(attention) else at[b]) * d + c, load(after, b * d + c))
+    return states, gates
 
 
 @parallel_kernel
@@ -148,23 +151,19 @@ def forward(
 ) -> None:
     start, lengths, order, bounds = plan
     for part in prange(len(bounds) - 1):
-        states = np.empty((1, 2, _BLOCK, len(weight)), np.float32)
-        gates = np.empty((1, _BLOCK, 4 * len(weight)), np.float32)
         for low in range(bounds[part], bounds[part + 1], _BLOCK):
             rows = order[low : min(low + _BLOCK, bounds[part + 1])]
-            _unroll((start, lengths), (inputs, weight, bias, attention), rows, states, gates, out)
+            _unroll((start, lengths), (inputs, weight, bias, attention), rows, out)
 
 
 @kernel
 def _block_back(plan: Any, net: Any, rows: Array, turned: Array, grad: Array, into: Any) -> None:
     _, weight, bias, attention = net
     of_inputs, of_attention, of_weight, of_bias = into
-    steps, d = plan[1][rows[0]], len(weight)
-    states = np.empty((steps + 1, 2, _BLOCK, d), np.float32)
-    gates = np.empty((steps, _BLOCK, 4 * d), np.float32)
-    _unroll(plan, net, rows, states, gates, grad[:0])
-    at, a = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.float32)
-    carried, begun = np.zeros((2, _BLOCK, d), np.float32), 0
+    steps, size, d = plan[1][rows[0]], len(rows), len(weight)
+    states, gates = _unroll(plan, net, rows, grad[:0])
+    at, a = np.empty(size, np.int64), np.empty(size, np.float32)
+    carried, begun = scratch(2 * size, d).reshape(2, size, d), 0
     for t in range(steps - 1, -1, -1):
         going, now = _going(plan, attention, rows, t, at, a), gates[t]
         for b in range(begun if len(attention) else 0, going):

@@ -4,6 +4,7 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from recsys.ops import Array
@@ -42,6 +43,14 @@ def _power_of_two(builder: Any, x: Any) -> Any:
     biased = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS([127] * LANES))
     scale = builder.bitcast(builder.shl(biased, _INTEGERS([23] * LANES)), _VECTOR)
     return builder.fmul(series, scale)
+
+
+@kernel
+def scratch(rows: int, columns: int) -> Array:
+    """Zeros whose vectors straddle no cache lines, as those of Numba's own arrays may."""
+    room = np.zeros(rows * columns + LANES, np.float32)
+    first = np.int64(-np.int64(room.ctypes.data) // 4 % LANES)
+    return room[first : first + rows * columns].reshape(rows, columns)
 
 
 @kernel

@@ -1,16 +1,23 @@
+from functools import cache
+
 import numpy as np
+import pytest
 
 from recsys.data.counting import ANY_LENGTH, BANDS, FADE, FADED, HORIZONS, NEWEST, Counting
 from recsys.data.store import NEGATIVE, SECOND
 from tests.bench import catalog, histories, requests, some_requests
 
 
-def test_measures_equal_a_count_by_hand():
+@pytest.mark.parametrize("candidates", [1, 9], ids=["one candidate a moment", "several"])
+def test_measures_equal_a_count_by_hand(candidates):
     log, known, length = histories([0, 5, 700]), catalog(), 400
-    rows = requests(log, *some_requests(log, each=12))
+    users, times, items = some_requests(log, each=12)
+    items = np.resize(items, len(items) * candidates)
+    rows = requests(log, users.repeat(candidates), times.repeat(candidates), items)
     source = Counting(("item_id", "category", "author_id"), "label", length)
     got = source.open(log, known, {})(rows).measures
 
+    @cache
     def keys(column, item):
         if column in known.items:
             return set(known.items[column].take(np.array([item])).values)
