@@ -1,12 +1,12 @@
 """SIM's Exact Search Unit: time-aware multi-head attention of the candidate over chosen events."""
 
-import torch
 from torch import Tensor, nn
 
 from recsys.model.context import Context, History
 from recsys.model.layers import near_identity
 from recsys.model.tower import Attention, Interest, Shapes, Tower
-from recsys.ops.indexed import dot, masked_softmax, pool
+from recsys.ops.attention import attend
+from recsys.ops.dense import matmul
 
 
 class ExactSearch(nn.Module):
@@ -14,31 +14,41 @@ class ExactSearch(nn.Module):
 
     def __init__(self, shapes: Shapes, heads: int) -> None:
         super().__init__()
-        self.parts = [shapes.item, shapes.time]
+        event = shapes.item + shapes.time
         self.w_a = near_identity(heads, shapes.item, shapes.item)
-        self.w_b = near_identity(heads, shapes.item, sum(self.parts))
-        self.width = heads * sum(self.parts)
+        self.w_b = near_identity(heads, shapes.item, event)
+        self.width = heads * event
 
     def forward(self, history: History, positions: Tensor) -> Interest:
-        context, real = history.context, positions >= 0  # [R, K]
-        slots = history.slots_at(positions)
-        # Ages and outcomes are few: one small table holds the sum of every pair.
-        crosses = (context.outcomes[:, None] + context.ages).flatten(0, 1)  # [O * B, E]
-        cross = history.outcomes_at(positions) * len(context.ages) + history.ages_at(positions)
-        cross.clamp_(min=-1)
-
+        context = history.context
         # Both projections fold into the query, so that no event is ever projected.
-        query = torch.einsum("rd,hdz->rhz", context.candidate, self.w_a.mT @ self.w_b)
-        for_item, for_cross = query.split(self.parts, -1)
-        scores = dot(for_item, context.items, slots) + dot(for_cross, crosses, cross)
-        weights = masked_softmax(scores, real[:, None])  # [R, H, K]
-        items = pool(weights, context.items, slots)  # [R, H, D]
-        return Interest(
-            vector=torch.cat([items, pool(weights, crosses, cross)], -1).flatten(1),
-            found=real.sum(1),
-            pooled=items.mean(1),
-            attention=Attention(history, positions, weights),
-        )
+        query = by_head(context.candidate, self.w_a.mT @ self.w_b)
+        return over_events(history, positions, query, context.outcomes[:, None] + context.ages)
+
+
+def by_head(vectors: Tensor, matrices: Tensor) -> Tensor:
+    """[R, D], [H, D, Z] -> [R, H, Z]."""
+    joined = matmul(vectors, matrices.transpose(0, 1).flatten(1))
+    return joined.unflatten(1, matrices.shape[::2])
+
+
+def over_events(
+    history: History, positions: Tensor, query: Tensor, crosses: Tensor, bias: Tensor | None = None
+) -> Interest:
+    """Attend over [item ; cross features]. The interest's vector is the heads' pools, joined.
+
+    Outcomes and ages are few, so one small table, `crosses` [O, B, width], holds every pair.
+    """
+    items = history.context.items
+    cross = history.outcomes_at(positions) * crosses.shape[1] + history.ages_at(positions)
+    halves = (items, history.slots_at(positions)), (crosses.flatten(0, 1), cross.clamp_(min=-1))
+    pooled, weights = attend(query, *halves, bias)
+    return Interest(
+        vector=pooled.flatten(1),
+        found=(positions >= 0).sum(1),
+        pooled=pooled[..., : items.shape[1]].mean(1),
+        attention=Attention(history, positions, weights),
+    )
 
 
 class SearchTower(Tower):

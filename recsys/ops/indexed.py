@@ -8,12 +8,11 @@ from importlib import import_module
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from recsys.ops import indexed_cpu, indexed_torch
 from recsys.ops.paths import Path, path_of
-from recsys.ops.simd import LANES, threads
+from recsys.ops.simd import arrays, fixed, in_lanes, threads
 
 
 def gather(table: Tensor, index: Tensor) -> Tensor:
@@ -53,7 +52,7 @@ def nonzero_rows(table: Tensor) -> Tensor:
         return table.ne(0).any(1)
     out = torch.empty(len(table), dtype=torch.bool)
     threads()
-    indexed_cpu.nonzero_rows(*_arrays(table, out))
+    indexed_cpu.nonzero_rows(*arrays(table, out))
     return out
 
 
@@ -77,19 +76,15 @@ def _check(values: Tensor, table: Tensor, index: Tensor, last: int) -> None:
 
 def _fit(vectors: Tensor, path: Path) -> Tensor:
     """As the kernels take them: contiguous float32, and for Numba in whole lanes."""
-    missing = -vectors.shape[-1] % LANES if path == "numba" else 0
-    return F.pad(vectors.float(), (0, missing)) if missing else vectors.float().contiguous()
-
-
-def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+    return (in_lanes(vectors) if path == "numba" else vectors).float().contiguous()
 
 
 def _run(name: str, path: Path, *tensors: Tensor) -> Tensor:
     """Call a kernel, which writes into the last tensor."""
     if path == "numba":
-        parts = threads()
-        getattr(indexed_cpu, name)(*_arrays(*tensors), *[parts] * (name == "spread"))
+        parts = [threads()] * (name == "spread")
+        width = fixed(tensors[1].shape[-1])
+        getattr(indexed_cpu, name)(*arrays(*tensors), width, *parts)
     else:
         kernels = import_module(f"recsys.ops.indexed_{path}")  # Triton only on demand
         getattr(kernels, name)(*(tensor.detach().contiguous() for tensor in tensors))
@@ -114,9 +109,10 @@ def _gradient_of(table: Tensor) -> tuple[Tensor, Tensor | None]:
     return zeros, zeros
 
 
-def _spread(
+def spread(
     weights: Tensor, vectors: Tensor, index: Tensor, table: Tensor, path: Path
 ) -> Tensor | None:
+    """`table`'s gradient, if row `index[r, k]` gets Σ_h `weights[r, h, k] * vectors[r, h]`."""
     into, gradient = _gradient_of(table)
     _run("spread", path, weights, vectors, index, into)
     return gradient
@@ -148,7 +144,7 @@ class _Dot(torch.autograd.Function):
         queries, table, index = ctx.saved_tensors
         return (
             _pool(grad, table, index, ctx.path) if ctx.needs_input_grad[0] else None,
-            _spread(grad, queries, index, table, ctx.path) if ctx.needs_input_grad[1] else None,
+            spread(grad, queries, index, table, ctx.path) if ctx.needs_input_grad[1] else None,
             None,
             None,
         )
@@ -167,7 +163,7 @@ class _Pool(torch.autograd.Function):
         grad = grad.contiguous()
         return (
             _dot(grad, table, index, ctx.path) if ctx.needs_input_grad[0] else None,
-            _spread(weights, grad, index, table, ctx.path) if ctx.needs_input_grad[1] else None,
+            spread(weights, grad, index, table, ctx.path) if ctx.needs_input_grad[1] else None,
             None,
             None,
         )

@@ -1,4 +1,6 @@
-"""The compiled kernels of `indexed`. Widths are multiples of `LANES`."""
+"""The compiled kernels of `indexed`. A table's `width` is `fixed`, and a multiple of `LANES`."""
+
+from typing import Any
 
 import numpy as np
 from numba import prange
@@ -6,93 +8,127 @@ from numba import prange
 from recsys.ops import Array
 from recsys.ops.simd import (
     LANES,
+    constant,
+    fetch,
+    inlined,
+    item,
     kernel,
     load,
+    load_one,
     parallel_kernel,
-    prefetch,
-    scale_add,
+    registers,
     splat,
     store,
     total,
 )
 
-_AHEAD = 8  # table rows fetched ahead of their use
+_AHEAD = 16  # table rows fetched ahead of their use
+
+
+@inlined
+def copy(source: Any, at: int, target: Any, to: int, width: Any) -> None:
+    for c in range(0, constant(width), LANES):
+        store(target, to + c, load(source, at + c))
+
+
+@inlined
+def zero(sums: Any, width: Any) -> None:
+    for c in range(0, constant(width), LANES):
+        store(sums, c, splat(0))
+
+
+@inlined
+def add_product(vector: Any, table: Array, row: int, width: Any, sums: Any) -> Any:
+    """`sums`, with a total that is greater by `vector · table[row]`."""
+    for c in range(0, constant(width), LANES):
+        sums = sums + load(vector, c) * load(table, row * constant(width) + c)
+    return sums
+
+
+@inlined
+def add_scaled(factor: Any, source: Array, at: int, width: Any, sums: Any) -> None:
+    for c in range(0, constant(width), LANES):
+        store(sums, c, load(sums, c) + factor * load(source, at + c))
+
+
+@inlined
+def fetch_ahead(table: Array, index: Array, at: int, width: Any) -> None:
+    """Fetch the row that `index`, read flat, names a little after `at`."""
+    fetch(table, max(item(index, min(at + _AHEAD, index.size - 1)), 0), width)
 
 
 @kernel
-def fetch(table: Array, row: int) -> None:
-    width = table.shape[1]
-    for column in range(0, width, LANES):
-        prefetch(table, row * width + column)
+def _dot_row(queries: Array, table: Array, index: Array, out: Array, width: Any, r: int) -> None:
+    _, heads, count = out.shape
+    query = registers(width)
+    for head in range(r * heads, (r + 1) * heads):
+        copy(queries, head * constant(width), query, 0, width)
+        for k in range(count):
+            if head == r * heads:
+                fetch_ahead(table, index, r * count + k, width)
+            row = item(index, r * count + k)
+            sums = add_product(query, table, row, width, splat(0)) if row >= 0 else splat(0)
+            out[np.uint64(r), np.uint64(head - r * heads), np.uint64(k)] = total(sums)
 
 
 @parallel_kernel
-def dot(queries: Array, table: Array, index: Array, out: Array) -> None:
-    rows, heads, width = queries.shape
-    count = index.shape[1]
-    for r in prange(rows):
+def dot(queries: Array, table: Array, index: Array, out: Array, width: Any) -> None:
+    for r in prange(len(index)):
+        _dot_row(queries, table, index, out, width, np.int64(r))
+
+
+@kernel
+def _pool_row(weights: Array, table: Array, index: Array, out: Array, width: Any, r: int) -> None:
+    _, heads, count = weights.shape
+    for head in range(r * heads, (r + 1) * heads):
+        sums = registers(width)
+        zero(sums, width)
         for k in range(count):
-            if k + _AHEAD < count:
-                fetch(table, max(index[r, k + _AHEAD], 0))
-            at = index[r, k] * width
-            for h in range(heads):
-                sums = splat(0)
-                if at >= 0:
-                    query = (np.int64(r) * heads + h) * width
-                    for c in range(0, width, LANES):
-                        sums = sums + load(queries, query + c) * load(table, at + c)
-                out[r, h, k] = total(sums)
+            if head == r * heads:
+                fetch_ahead(table, index, r * count + k, width)
+            row = item(index, r * count + k)
+            if row >= 0:
+                weight = load_one(weights, head * count + k)
+                add_scaled(weight, table, row * constant(width), width, sums)
+        copy(sums, 0, out, head * constant(width), width)
 
 
 @parallel_kernel
-def pool(weights: Array, table: Array, index: Array, out: Array) -> None:
-    rows, heads, width = out.shape
-    count = index.shape[1]
-    for r in prange(rows):
-        for k in range(count):
-            fetch(table, max(index[r, k], 0))
-        for h in range(heads):
-            head = np.int64(r) * heads + h
-            for c in range(0, width, LANES):
-                sums = splat(0)
-                for k in range(count):
-                    at = index[r, k] * width
-                    if at >= 0:
-                        sums = scale_add(weights, head * count + k, load(table, at + c), sums)
-                store(out, head * width + c, sums)
+def pool(weights: Array, table: Array, index: Array, out: Array, width: Any) -> None:
+    for r in prange(len(index)):
+        _pool_row(weights, table, index, out, width, np.int64(r))
 
 
 @kernel
 def _spread_part(
-    weights: Array, vectors: Array, index: Array, table: Array, part: int, parts: int
+    weights: Array, vectors: Array, index: Array, table: Array, width: Any, part: int, parts: int
 ) -> None:
-    rows, heads, width = vectors.shape
-    count = index.shape[1]
+    rows, heads, stride = weights.shape
+    count, sums = index.shape[1], registers(width)
     mine = np.empty(count + 1, np.int64)
     for r in range(rows):
         found = 0
         for k in range(count):  # without branches: ownership is unpredictable
-            mine[found] = k
-            owner = ((index[r, k] * 40503) & 0xFFFF) * parts >> 16
-            found += (index[r, k] >= 0) & (owner == part)
-        for i in range(found):
-            fetch(table, index[r, mine[i]])
-        for i in range(found):
-            k = mine[i]
-            at = index[r, k] * width
-            for c in range(0, width, LANES):
-                sums = load(table, at + c)
-                for head in range(r * heads, (r + 1) * heads):
-                    vector = load(vectors, head * width + c)
-                    sums = scale_add(weights, head * count + k, vector, sums)
-                store(table, at + c, sums)
+            mine[np.uint64(found)], row = k, item(index, r * count + k)
+            found += (row >= 0) & (((row * 40503) & 0xFFFF) * parts >> 16 == part)
+        for k in mine[:found]:
+            fetch(table, item(index, r * count + k), width)
+        for k in mine[:found]:
+            at = item(index, r * count + k) * constant(width)
+            copy(table, at, sums, 0, width)
+            for head in range(r * heads, (r + 1) * heads):
+                weight = load_one(weights, head * stride + k)
+                add_scaled(weight, vectors, head * constant(width), width, sums)
+            copy(sums, 0, table, at, width)
 
 
 @parallel_kernel
-def spread(weights: Array, vectors: Array, index: Array, table: Array, parts: int) -> None:
+def spread(
+    weights: Array, vectors: Array, index: Array, table: Array, width: Any, parts: int
+) -> None:
     """Each thread owns some table rows, so the sums do not depend on the number of threads."""
     for part in prange(parts):
-        _spread_part(weights, vectors, index, table, np.int64(part), parts)
+        _spread_part(weights, vectors, index, table, width, np.int64(part), parts)
 
 
 @parallel_kernel

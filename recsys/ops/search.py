@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from recsys.ops import Array, search_cpu, search_torch
+from recsys.ops.coarse_cpu import coarse
 from recsys.ops.indexed import check_rows
 from recsys.ops.paths import path_of
-from recsys.ops.simd import LANES, threads
+from recsys.ops.simd import LANES, arrays, in_lanes, threads
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,15 @@ def _search_compiled(
         zero = torch.zeros(1, queries.shape[1])
         bias = Bias(none, none, none, zero, none, zero)
     by_event = torch.zeros(0) if bias.by_event is None else bias.by_event
-    scan = (queries, keys, slots.int(), start, stop)
     by_age, by_outcome, outcomes = bias.by_age.float(), bias.by_outcome.float(), bias.outcomes.int()
     terms = (bias.now, bias.times, bias.edges, by_age, outcomes, by_outcome, by_event.float())
     tiles = search_cpu.tiles(windows[0], windows[1], found.shape[1], LANES // queries.shape[1])
+    count = threads()
     search_cpu.search(
-        search_cpu.Scan(*(tensor.detach().contiguous().numpy() for tensor in scan)),
-        search_cpu.Terms(*(tensor.detach().contiguous().numpy() for tensor in terms)),
+        *map(coarse, arrays(in_lanes(queries.flatten(0, 1)), in_lanes(keys))),
+        tuple(arrays(slots.int(), start, stop)),
+        search_cpu.Terms(*arrays(*terms)),
         tiles,
         found.numpy(),
-        threads(),
+        count,
     )

@@ -1,39 +1,53 @@
 """The compiled scan behind `search.top_k`.
 
 A *tile* is a few rows with overlapping windows, whose heads fill the lanes of one vector. Its
-events are scored newest first, a cache-sized chunk at a time. The maxima of groups of scores give
-each lane a floor that at least K scores pass and few others do, so that only those get ranked.
-Every score is the same chain of operations, so equal events tie exactly, in any batch.
+events are taken newest first, a cache-sized chunk at a time. Coarse products bound each score from
+both sides. The lower bounds give each lane a floor that at least K scores pass, and only the few
+events whose upper bound passes it are scored exactly and ranked. Every exact score is the same
+chain of operations, so equal events tie exactly, in any batch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import prange
 
 from recsys.ops import Array
-from recsys.ops.indexed_cpu import fetch
+from recsys.ops.coarse_cpu import Coarse, into_lanes
+from recsys.ops.select_cpu import clear, new_best, offer, raise_floor, rank, take_turns
 from recsys.ops.simd import (
     LANES,
+    aligned,
+    as_floats,
+    claim,
+    constant,
+    fetch,
     greater,
-    if_greater,
+    inlined,
+    item,
     kernel,
     load,
+    load_one,
     lowest_bit,
+    maximum,
     parallel_kernel,
+    prefetch,
     scale_add,
     splat,
     store,
+    total,
 )
 
-_CHUNK = 10_240  # events whose scores (64 bytes each) fit the second-level cache
+_CHUNK = 10_240  # events whose bounds (64 bytes each) fit the second-level cache
 _STRIDE = 8  # events scored together: enough independent sums to keep the multipliers busy
+_AHEAD = 40  # keys fetched ahead of their use
 _NEVER = np.iinfo(np.int64).min
 
 
 class Scan(NamedTuple):
-    queries: Array
-    keys: Array
+    queries: Coarse  # R * H of them
+    keys: Coarse
+    heads: int
     slots: Array
     start: Array
     stop: Array
@@ -51,15 +65,17 @@ class Terms(NamedTuple):
     by_event: Array
 
 
-class _Best(NamedTuple):
-    """Each lane's candidates so far. Among equal scores the newer stands first."""
+class _Tile(NamedTuple):
+    """A thread's scratch. Event `i` of a chunk is the `i`th newest."""
 
-    score: Array  # [LANES, room + LANES]
-    position: Array  # [LANES, room]
-    held: Array  # [LANES]
-    floor: Array  # [LANES] only a greater score can still be among the best
-    scratch: Array  # [2, room + LANES] float32
-    places: Array  # [2, room] int64
+    query: Array  # see `into_lanes`
+    products: Array  # [stride, LANES]
+    upper: Array  # [chunk, LANES]
+    by_outcome: Array  # [O, LANES]
+    by_span: Array  # [chunk, LANES] the rows' terms, which hold for spans of events
+    span: Array  # [chunk] each event's
+    marks: Array  # [chunk] an event, above a bit for each lane that may want it
+    pairs: Array  # [chunk * LANES] event * LANES + lane
 
 
 @kernel
@@ -80,27 +96,28 @@ def tiles(start: Array, stop: Array, k: int, most_rows: int) -> Array:
     return out[:count]
 
 
-@kernel
-def _score(query: Array, keys: Array, slots: Array, low: int, high: int, scores: Array) -> None:
-    """`scores[i]` = the lanes' products with event `high - 1 - i`."""
-    width = keys.shape[1]
-    for i in range(0, high - low, _STRIDE):
-        j = high - 1 - i
-        for ahead in range(j - 2 * _STRIDE, j - 3 * _STRIDE, -1):
-            fetch(keys, np.int64(slots[max(ahead, low)]))
-        a0, a1 = slots[j] * width, slots[max(j - 1, low)] * width
-        a2, a3 = slots[max(j - 2, low)] * width, slots[max(j - 3, low)] * width
-        a4, a5 = slots[max(j - 4, low)] * width, slots[max(j - 5, low)] * width
-        a6, a7 = slots[max(j - 6, low)] * width, slots[max(j - 7, low)] * width
-        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0)
-        for d in range(width):
-            q = load(query, d * LANES)
-            s0, s1 = scale_add(keys, a0 + d, q, s0), scale_add(keys, a1 + d, q, s1)
-            s2, s3 = scale_add(keys, a2 + d, q, s2), scale_add(keys, a3 + d, q, s3)
-            s4, s5 = scale_add(keys, a4 + d, q, s4), scale_add(keys, a5 + d, q, s5)
-            s6, s7 = scale_add(keys, a6 + d, q, s6), scale_add(keys, a7 + d, q, s7)
-        for n, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-            store(scores, (i + n) * LANES, sums)
+@inlined
+def _at(slots: Array, j: int) -> int:
+    return np.int64(item(slots, max(j, 0)))  # strides overshoot
+
+
+@inlined
+def _multiply(query: Array, keys: Array, count: Any, slots: Array, j: int, out: Any) -> None:
+    """`out[n]` = the lanes' products with the words of event `j - n`, for a stride of events."""
+    width = constant(count)
+    a0, a1 = _at(slots, j) * width, _at(slots, j - 1) * width
+    a2, a3 = _at(slots, j - 2) * width, _at(slots, j - 3) * width
+    a4, a5 = _at(slots, j - 4) * width, _at(slots, j - 5) * width
+    a6, a7 = _at(slots, j - 6) * width, _at(slots, j - 7) * width
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = load(query, width * LANES)
+    for d in range(width):
+        q = load(query, d * LANES)
+        s0, s1 = scale_add(keys, a0 + d, q, s0), scale_add(keys, a1 + d, q, s1)
+        s2, s3 = scale_add(keys, a2 + d, q, s2), scale_add(keys, a3 + d, q, s3)
+        s4, s5 = scale_add(keys, a4 + d, q, s4), scale_add(keys, a5 + d, q, s5)
+        s6, s7 = scale_add(keys, a6 + d, q, s6), scale_add(keys, a7 + d, q, s7)
+    for n, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+        store(out, n * LANES, as_floats(keys, sums))
 
 
 @kernel
@@ -108,8 +125,9 @@ def _row_terms(
     scan: Scan, terms: Terms, first: int, last: int, j: int, low: int, out: Array
 ) -> int:
     """Each lane's age term at event `j`, -inf outside its window; and down to where that holds."""
-    heads = scan.queries.shape[1]
+    heads = scan.heads
     oldest = _NEVER  # an event at this time or before is in another bucket for some row
+    out[(last - first) * heads :] = -np.inf
     for r in range(first, last):
         inside = scan.start[r] <= j < scan.stop[r]
         bucket = 0
@@ -135,152 +153,143 @@ def _row_terms(
 
 
 @kernel
-def _raise_floor(maxima: Array, k: int, floor: Array) -> None:
-    """Bisect, in all lanes at once, for a high score that `k` of the groups' maxima exceed."""
-    nothing, one, enough = splat(-np.inf), splat(1), splat(k - 0.5)
-    low, high, best = splat(np.inf), nothing, load(floor, 0)
-    for at in range(0, maxima.size, LANES):
-        value = load(maxima, at)
-        high = if_greater(value, high, value, high)
-        low = if_greater(value, nothing, if_greater(low, value, value, low), low)
-    for _ in range(8):
-        middle, above = (low + high) * splat(0.5), splat(0)
-        for at in range(0, maxima.size, LANES):
-            above = if_greater(load(maxima, at), middle, above + one, above)
-        best = if_greater(above, enough, if_greater(middle, best, middle, best), best)
-        low, high = if_greater(above, enough, middle, low), if_greater(above, enough, high, middle)
-    store(floor, 0, best)
+def _bound(
+    scan: Scan, terms: Terms, rows: Any, low: int, high: int, tile: _Tile, maxima: Array
+) -> None:
+    """Keep the chunk's upper bounds, and raise its groups' `maxima` to the lower ones."""
+    span, end = 0, high
+    while end > low:
+        begin = _row_terms(scan, terms, rows[0], rows[1], end - 1, low, tile.by_span[span])
+        tile.span[high - end : high - begin] = span
+        _bound_span(scan, terms, span, begin, end, high, tile, maxima)
+        span, end = span + 1, begin
 
 
 @kernel
-def _rank(best: _Best, lane: int, k: int) -> None:
-    """Sort a lane's candidates and keep `k`. Counting beats comparing: it has no branches."""
-    score, position, held = best.score[lane], best.position[lane], best.held[lane]
-    rank, old_score = best.scratch[0], best.scratch[1]
-    tied, old_position = best.places[0], best.places[1]
-    for at in range(0, held, LANES):
-        block, above = load(score, at), splat(0)
-        for i in range(held):
-            above = above + if_greater(splat(score[i]), block, splat(1), splat(0))
-        store(rank, at, above)
-    for i in range(held):
-        tied[i], old_score[i], old_position[i] = 0, score[i], position[i]
-    for i in range(held):
-        first = int(rank[i])
-        place = first + tied[first]
-        tied[first] += 1
-        score[place], position[place] = old_score[i], old_position[i]
-    if held >= k:
-        best.held[lane], best.floor[lane] = k, max(best.floor[lane], score[k - 1])
-
-
-@kernel
-def _collect(scores: Array, count: int, high: int, k: int, best: _Best) -> None:
-    floor, score, position, held = load(best.floor, 0), best.score, best.position, best.held
-    for i in range(count):
-        passed = greater(load(scores, i * LANES), floor)
-        while passed:
-            lane = lowest_bit(passed)
-            passed &= passed - 1
-            score[lane, held[lane]], position[lane, held[lane]] = scores[i, lane], high - 1 - i
-            held[lane] += 1
-            if held[lane] == position.shape[1]:
-                _rank(best, lane, k)
-                floor = load(best.floor, 0)
-
-
-@kernel
-def _take_turns(best: _Best, lane: int, heads: int, taken: Array, out: Array) -> None:
-    """Merge the heads' rankings into `out`. `taken` is a flag for each event, left all clear."""
-    count = 0
-    for place in range(len(out)):
-        for head in range(lane, lane + heads):
-            if count < len(out) and place < best.held[head]:
-                position = best.position[head, place]
-                out[count] = position
-                count += 1 - taken[position]
-                taken[position] = 1
-    for i in range(len(out)):
-        if i < count:
-            taken[out[i]] = 0
-        else:  # only scores that are not numbers leave a gap
-            out[i] = -1
-
-
-@kernel
-def _search_tiles(scan: Scan, terms: Terms, work: Array, found: Array) -> None:
-    _, heads, width = scan.queries.shape
-    k = found.shape[1]
-    room, groups = 2 * k + LANES, 1
-    while groups < 2.5 * k:
-        groups *= 2
-    best = _Best(
-        np.zeros((LANES, room + LANES), np.float32),
-        np.empty((LANES, room), np.int64),
-        np.empty(LANES, np.int64),
-        np.empty(LANES, np.float32),
-        np.empty((2, room + LANES), np.float32),
-        np.empty((2, room), np.int64),
-    )
-    query = np.zeros((width, LANES), np.float32)
-    scores = np.empty((_CHUNK + _STRIDE, LANES), np.float32)
-    key_scores = np.empty_like(scores)
-    each_key = np.arange(min(len(scan.keys), _CHUNK) - 1, -1, -1).astype(np.int32)  # last first
-    maxima = np.empty((groups, LANES), np.float32)
-    by_row = np.empty(LANES, np.float32)
-    by_outcome = np.empty((len(terms.by_outcome), LANES), np.float32)
-    for outcome in range(len(by_outcome)):
-        for lane in range(LANES):
-            by_outcome[outcome, lane] = terms.by_outcome[outcome, lane % heads]
-    taken = np.zeros(len(scan.slots), np.uint8)
+def _bound_span(
+    scan: Scan, terms: Terms, span: int, begin: int, end: int, high: int, tile: _Tile, maxima: Array
+) -> None:
+    _, keys, bounds, _, count = scan.keys
     slots, outcomes, by_event = scan.slots, terms.outcomes, terms.by_event
+    query, products, upper, by_outcome = tile[:4]
+    scale, radius = load(query, query.size - 2 * LANES), load(query, query.size - LANES)
+    row_term = load(tile.by_span, span * LANES)
+    for newest in range(end - 1, begin - 1, -_STRIDE):
+        _multiply(query, keys, count, slots, newest, products)
+        for n in range(_STRIDE):
+            j, i, bias = newest - n, high - 1 - newest + n, row_term
+            if j < begin:
+                break
+            ahead = _at(slots, j - _AHEAD)
+            fetch(keys, ahead, count)
+            prefetch(bounds, 2 * ahead)
+            prefetch(upper, (i + _AHEAD) * LANES)
+            if len(outcomes):
+                bias = bias + load(by_outcome, item(outcomes, j) * LANES)
+            if len(by_event):
+                bias = bias + load_one(by_event, j)
+            at = 2 * item(slots, j)
+            near = load(products, n * LANES) * scale * load_one(bounds, at)
+            error = radius * load_one(bounds, at + 1)
+            store(upper, i * LANES, near + error + bias)
+            group = (i & (len(maxima) - 1)) * LANES
+            store(maxima, group, maximum(near - error + bias, load(maxima, group)))
 
-    for tile in range(len(work)):
-        first, last, oldest = work[tile, 0], work[tile, 1], work[tile, 2]
-        lanes = (last - first) * heads
-        for lane in range(lanes):
-            for d in range(width):
-                query[d, lane] = scan.queries[first + lane // heads, lane % heads, d]
-        best.held.fill(0)
-        best.floor.fill(-np.inf)
-        by_row.fill(-np.inf)
-        for high in range(work[tile, 3], oldest, -_CHUNK):
-            low = max(oldest, high - _CHUNK)
-            # Where one history has all the keys, as in a request, its repeats are scored once.
-            by_key = len(scan.keys) < 0.8 * (high - low)
-            if by_key:
-                _score(query, scan.keys, each_key, 0, len(scan.keys), key_scores)
-            else:
-                _score(query, scan.keys, scan.slots, low, high, scores)
-            maxima.fill(-np.inf)
-            end = high
-            while end > low:
-                begin = _row_terms(scan, terms, first, last, end - 1, low, by_row)
-                row_term = load(by_row, 0)
-                for j in range(end - 1, begin - 1, -1):
-                    i = high - 1 - j
-                    if by_key:
-                        value = load(key_scores, np.int64(slots[j]) * LANES) + row_term
-                    else:
-                        value = load(scores, i * LANES) + row_term
-                    if len(outcomes):
-                        value = value + load(by_outcome, outcomes[j] * LANES)
-                    if len(by_event):
-                        value = value + splat(by_event[j])
-                    store(scores, i * LANES, value)
-                    group = (i & (groups - 1)) * LANES
-                    most = load(maxima, group)
-                    store(maxima, group, if_greater(value, most, value, most))
-                end = begin
-            _raise_floor(maxima, k, best.floor)
-            _collect(scores, high - low, high, k, best)
-        for lane in range(lanes):
-            _rank(best, lane, k)
-        for r in range(first, last):
-            _take_turns(best, (r - first) * heads, heads, taken, found[r])
+
+@kernel
+def _sieve(tile: _Tile, count: int, floor: Array) -> int:
+    """List the pairs whose upper bound passes the floor. Branches here would be unpredictable."""
+    upper, marks, pairs, least = tile.upper, tile.marks, tile.pairs, load(floor, 0)
+    marked = listed = 0
+    for i in range(count):
+        passed = greater(load(upper, i * LANES), least)
+        marks[np.uint64(marked)] = i << LANES | passed
+        marked += passed != 0
+    for mark in marks[:marked]:
+        first, passed = (mark >> LANES) * LANES, mark & ((1 << LANES) - 1)
+        while passed:
+            for _ in range(4):
+                pairs[np.uint64(listed)] = first + lowest_bit(passed | 1 << LANES)
+                listed += passed != 0
+                passed &= passed - 1
+    return listed
+
+
+@kernel
+def _rescore(scan: Scan, terms: Terms, row: int, high: int, tile: _Tile, listed: int) -> None:
+    """Replace the listed pairs' upper bounds by their exact scores."""
+    queries, keys, slots, width = scan.queries.exact, scan.keys.exact, scan.slots, scan.keys.width
+    _, _, upper, by_outcome, by_span, spans, _, pairs = tile
+    outcomes, by_event, scores = terms.outcomes, terms.by_event, upper.reshape(-1)
+    for n in range(listed):
+        ahead = item(pairs, min(n + _AHEAD, listed - 1)) // LANES
+        fetch(keys, item(slots, high - 1 - ahead), width)
+        pair = item(pairs, n)
+        i, lane = pair // LANES, pair % LANES
+        j, sums = high - 1 - i, splat(0)
+        query, key = (row * scan.heads + lane) * constant(width), item(slots, j) * constant(width)
+        for d in range(0, constant(width), LANES):
+            sums = sums + load(queries, query + d) * load(keys, key + d)
+        bias = item(by_span, item(spans, i) * LANES + lane)  # summed as for the bounds
+        if len(outcomes):
+            bias += item(by_outcome, item(outcomes, j) * LANES + lane)
+        if len(by_event):
+            bias += item(by_event, j)
+        scores[np.uint64(pair)] = total(sums) + bias
+
+
+@kernel
+def _search_tiles(
+    queries: Coarse,
+    keys: Coarse,
+    events: Any,
+    terms: Terms,
+    work: Array,
+    done: Array,
+    run: int,
+    found: Array,
+) -> None:
+    """Take `run` tiles at a time, until the threads have `done` them all."""
+    scan = Scan(queries, keys, len(queries.exact) // len(found), *events)
+    heads, best, taken = scan.heads, new_best(found.shape[1]), np.zeros(len(scan.slots), np.uint8)
+    tile = _Tile(
+        aligned(scan.keys.words.shape[1] + 3, LANES, np.float32),
+        aligned(_STRIDE, LANES, np.float32),
+        aligned(_CHUNK, LANES, np.float32),
+        aligned(len(terms.by_outcome), LANES, np.float32),
+        aligned(_CHUNK, LANES, np.float32),
+        np.empty(_CHUNK, np.int32),
+        np.empty(_CHUNK, np.int64),
+        np.empty(_CHUNK * LANES + 1, np.int32),
+    )
+    tile.query.fill(0)
+    for outcome in range(len(terms.by_outcome)):
+        for lane in range(LANES):
+            tile.by_outcome[outcome, lane] = terms.by_outcome[outcome, lane % heads]
+    while done[0] < len(work):
+        mine = claim(done, run)
+        for t in range(mine, min(mine + run, len(work))):
+            first, last, oldest = work[t, 0], work[t, 1], work[t, 2]
+            into_lanes(scan.queries, first * heads, (last - first) * heads, tile.query)
+            clear(best)
+            for high in range(work[t, 3], oldest, -_CHUNK):
+                low = max(oldest, high - _CHUNK)
+                _bound(scan, terms, (first, last), low, high, tile, best.maxima)
+                raise_floor(best)
+                listed = _sieve(tile, high - low, best.floor)
+                if constant(keys.word_count) < constant(keys.width):  # or nothing was rounded
+                    _rescore(scan, terms, first, high, tile, listed)
+                offer(best, tile.upper, tile.pairs[:listed], high - 1)
+            rank(best)
+            for r in range(first, last):
+                take_turns(best, (r - first) * heads, heads, taken, found[r])
 
 
 @parallel_kernel
-def search(scan: Scan, terms: Terms, work: Array, found: Array, threads: int) -> None:
-    for thread in prange(threads):
-        _search_tiles(scan, terms, work[np.int64(thread) :: threads], found)
+def search(
+    queries: Coarse, keys: Coarse, events: Any, terms: Terms, work: Array, out: Array, threads: int
+) -> None:
+    """`events` is the rest of a `Scan`: Numba hands no nested tuple to its threads."""
+    done, run = np.zeros(1, np.int64), 1 + len(work) // (16 * threads)
+    for _ in prange(threads):
+        _search_tiles(queries, keys, events, terms, work, done, run, out)

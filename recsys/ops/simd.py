@@ -2,26 +2,35 @@
 
 LLVM's own vectoriser keeps no accumulators in registers across a gather, which costs the scan
 most of its speed. It lowers these explicit vectors to whatever the processor has. Arrays are
-contiguous float32, addressed by flat offset, and not bounds-checked.
+contiguous, float32 unless said, addressed by flat offset, and not bounds-checked.
 """
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
+import numpy as np
 import torch
+import torch.nn.functional as F
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
+from torch import Tensor
+
+from recsys.ops.compiling import compiled
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
+_INTS = ir.VectorType(_INT, LANES)
 
-kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
-parallel_kernel: Any = numba.njit(cache=True, nogil=True, parallel=True)
+kernel = compiled(error_model="numpy")
+inlined = compiled(error_model="numpy", forceinline=True)
+parallel_kernel = compiled(parallel=True)
 
 
 def threads() -> int:
@@ -32,6 +41,50 @@ def threads() -> int:
     if torch.get_num_threads() != wanted:  # starting Numba's pool resets the shared OpenMP count
         torch.set_num_threads(wanted)
     return int(count)
+
+
+def in_lanes(vectors: Tensor) -> Tensor:
+    """Padded with zeros to a width of whole lanes."""
+    missing = -vectors.shape[-1] % LANES
+    return F.pad(vectors, (0, missing)) if missing else vectors
+
+
+def arrays(*tensors: Tensor) -> list[Any]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+@cache
+def multiplies_bytes() -> bool:
+    """Whether the processor that Numba compiles for has AVX-512 VNNI, for `scale_add` of bytes."""
+    return "+avx512vnni" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+@cache
+def fixed(number: int) -> Any:
+    """A number carried in a type, for `constant`: a kernel is then compiled for each one it meets.
+
+    A loop over a row of four vectors is several times faster once its length is known.
+    """
+    return np.empty(0, [("size", np.uint8, (number,))])  # records are quick to dispatch on
+
+
+@intrinsic
+def constant(_: Any, number: Any) -> Any:
+    return types.int64(number), lambda *_: ir.IntType(64)(number.dtype.size)
+
+
+@intrinsic
+def registers(_: Any, width: Any) -> Any:
+    """Room for a `fixed` number of floats, which the compiler keeps in registers if they fit.
+
+    It ends with the function that asked for it.
+    """
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, width.dtype.size // LANES))
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(width), generate
 
 
 class _Lanes(types.Type):
@@ -83,13 +136,13 @@ def _call(builder: Any, name: str, result: Any, *values: Any, **flags: Any) -> A
     return builder.call(function, values, **flags)
 
 
-def _address(builder: Any, data: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
+def _address(builder: Any, data: Any, offset: Any, vector: Any = _VECTOR) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
 def _broadcast(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(first, first, _INTS(None))
 
 
 @_instruction(_lanes, None, types.int64)
@@ -102,10 +155,34 @@ def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
     builder.store(value, _address(builder, data, offset), align=4)
 
 
+@_instruction(types.void, None, types.int64, _lanes)
+def store_low_bytes(builder: Any, data: Any, offset: Any, value: Any) -> None:
+    """The lowest byte of each lane's bits, into a uint8 array."""
+    low = builder.trunc(builder.bitcast(value, _INTS), ir.VectorType(ir.IntType(8), LANES))
+    builder.store(low, _address(builder, data, offset, low.type), align=1)
+
+
 @_instruction(types.void, None, types.int64)
 def prefetch(builder: Any, data: Any, offset: Any) -> None:
     address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+
+@intrinsic
+def item(_: Any, array: Any, offset: Any) -> Any:
+    """One value of an array of any type, without Numba's allowance for a negative index."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.load(builder.gep(data, [values[1]]))
+
+    return array.dtype(array, types.int64), generate
+
+
+@_instruction(_lanes, None, types.int64)
+def load_one(builder: Any, data: Any, offset: Any) -> Any:
+    """`data[offset]` in every lane."""
+    return _broadcast(builder, builder.load(builder.gep(data, [offset])))
 
 
 @_instruction(_lanes, types.float32)
@@ -115,9 +192,46 @@ def splat(builder: Any, value: Any) -> Any:
 
 @_instruction(_lanes, None, types.int64, _lanes, _lanes)
 def scale_add(builder: Any, data: Any, offset: Any, value: Any, to: Any) -> Any:
-    """`data[offset] * value + to`."""
+    """`data[offset] * value + to`.
+
+    If `data` is int32, it is four unsigned bytes, each lane of `value` four signed ones, and their
+    inner product is added to `to` as an int32.
+    """
     factor = _broadcast(builder, builder.load(builder.gep(data, [offset])))
-    return _call(builder, "llvm.fmuladd.v16f32", _VECTOR, factor, value, to)
+    if factor.type == _VECTOR:
+        return _call(builder, "llvm.fmuladd.v16f32", _VECTOR, factor, value, to)
+    value, to = builder.bitcast(value, _INTS), builder.bitcast(to, _INTS)
+    sums = _call(builder, "llvm.x86.avx512.vpdpbusd.512", _INTS, to, factor, value)
+    return builder.bitcast(sums, _VECTOR)
+
+
+@_instruction(_lanes, None, _lanes)
+def as_floats(builder: Any, data: Any, sums: Any) -> Any:
+    """What `scale_add` summed from `data`."""
+    whole = data.type.pointee == _INT
+    return builder.sitofp(builder.bitcast(sums, _INTS), _VECTOR) if whole else sums
+
+
+@_instruction(types.void, None, types.int64, types.int64)
+def order(builder: Any, data: Any, first: Any, second: Any) -> None:
+    """Of two vectors in an int64 array, leave each lane's greater value in the first."""
+    wide = ir.VectorType(ir.IntType(64), LANES)
+    places = [_address(builder, data, offset, wide) for offset in (first, second)]
+    values = [builder.load(place, align=8) for place in places]
+    for name, place in zip(("smax", "smin"), places, strict=True):
+        builder.store(_call(builder, f"llvm.{name}.v16i64", wide, *values), place, align=8)
+
+
+@_instruction(types.int64, None, types.int64)
+def claim(builder: Any, counter: Any, count: Any) -> Any:
+    """Add to an int64 array's first value, which threads share, and return what it was."""
+    return builder.atomic_rmw("add", counter, count, "monotonic")
+
+
+@_instruction(_lanes, _lanes, _lanes)
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    """`b` where either is not a number."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 @_instruction(_lanes, _lanes, _lanes, _lanes, _lanes)
@@ -143,6 +257,46 @@ def total(builder: Any, value: Any) -> Any:
     return _call(builder, name, zero.type, zero, value, fastmath=("reassoc",))
 
 
+@_instruction(types.float32, _lanes)
+def largest(builder: Any, value: Any) -> Any:
+    name = "llvm.vector.reduce.fmax.v16f32"
+    return _call(builder, name, ir.FloatType(), value, fastmath=("nnan", "nsz"))
+
+
+@_instruction(_lanes, _lanes)
+def _as_exponent(builder: Any, value: Any) -> Any:
+    bits = builder.shl(builder.bitcast(value, _INTS), _INTS([23] * LANES))
+    return builder.bitcast(bits, _VECTOR)
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """For `x` of at most 0, within two roundings; 0 below -80. LLVM's goes a lane at a time."""
+    rounder = splat(1.5 * 2**23 + 127)  # adding it leaves a power of two's exponent lowest
+    rounded = x * splat(1.442695041) + rounder
+    twos = rounded - rounder
+    rest = x - twos * splat(0.693359375) + twos * splat(2.12194440e-4)  # ln 2, in two parts
+    series = splat(1 / 5040)
+    for factorial in (720, 120, 24, 6, 2, 1, 1):
+        series = series * rest + splat(1 / factorial)
+    return if_greater(splat(-80), x, splat(0), series * _as_exponent(rounded))
+
+
+@inlined
+def fetch(table: Any, row: int, width: Any) -> None:
+    """Prefetch a row of a table of `fixed` width."""
+    for column in range(0, constant(width), LANES):
+        prefetch(table, row * constant(width) + column)
+
+
+@kernel
+def aligned(rows: int, columns: int, dtype: Any) -> Any:
+    """As `np.empty`, but starting on a cache line: a vector across two costs two loads."""
+    room = np.empty(rows * columns + 64, dtype)
+    first = -np.int64(room.ctypes.data) % 64 // room.itemsize
+    return room[first : first + rows * columns].reshape(rows, columns)
+
+
 def _define(symbol: Any, name: str) -> None:
     apply = _instruction(_lanes, _lanes, _lanes)(
         lambda builder, a, b: getattr(builder, name)(a, b, flags=("contract",))
@@ -151,4 +305,5 @@ def _define(symbol: Any, name: str) -> None:
 
 
 _define(operator.add, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")

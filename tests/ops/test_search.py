@@ -4,6 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recsys.ops import coarse_cpu
 from recsys.ops.search import Bias, top_k
 
 
@@ -13,8 +14,9 @@ def by_definition(queries, keys, slots, start, stop, k, bias):
         scores = keys[slots[low:high]] @ queries[r].T
         if bias is not None:
             age = bias.now[r] - bias.times[low:high]
-            scores += bias.by_age[(age[:, None] >= bias.edges).sum(1)]
-            scores += bias.by_outcome[bias.outcomes[low:high]] + bias.by_event[low:high, None]
+            by_age = bias.by_age[(age[:, None] >= bias.edges).sum(1)]
+            by_outcome = bias.by_outcome[bias.outcomes[low:high]]
+            scores += by_age + by_outcome + bias.by_event[low:high, None]
         rankings = [
             sorted(range(low, high), key=lambda j, s=s, low=low: (s[j - low], j), reverse=True)
             for s in scores.T.tolist()
@@ -69,6 +71,27 @@ def test_top_k_follows_its_definition(dtype, seed, events, heads, items, k, bias
 def test_windows_longer_than_a_chunk():
     scan, bias = problem(0, 25_000, 2, 5000, True, torch.float32)
     assert chosen(top_k(*scan, 100, bias)) == by_definition(*scan, 100, bias)
+
+
+@pytest.mark.parametrize("in_bytes", [True, False])
+@pytest.mark.parametrize("keys", ["near ties", "one large part", "any length", "tiny", "huge"])
+def test_rounding_to_bytes_changes_nothing(monkeypatch, keys, in_bytes):
+    """Whole numbers, so that float32 is exact, but of more digits than a byte holds."""
+    if not in_bytes:
+        monkeypatch.setattr(coarse_cpu, "multiplies_bytes", lambda: False)
+    (queries, small, *events), bias = problem(1, 12_000, 4, 5000, True, torch.float32)
+    torch.manual_seed(0)
+    queries, large = torch.randint_like(queries, -300, 300), torch.randint_like(small, -900, 900)
+    keys = {
+        "near ties": large[0] + small,
+        "one large part": torch.cat([large[:1, :1].expand(5000, 1) * 9, small[:, 1:]], 1),
+        "any length": large // 2 ** torch.randint(11, (5000, 1)) * (small[:, :1] != 0),
+        "tiny": large * 2.0**-110,
+        "huge": large * 2.0**90,
+    }[keys]
+    for each in (bias, None):
+        scan = queries, keys, *events
+        assert chosen(top_k(*scan, 50, each)) == by_definition(*scan, 50, each)
 
 
 def test_a_short_window_beside_a_long_one_yields_only_its_own_events():

@@ -1,14 +1,17 @@
 """TWIN (Chang et al., KDD 2023): one attention score serves both the search and the pooling."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from recsys.config.towers import TwinConfig
 from recsys.data.sources import Source
 from recsys.model.context import Context, History, age_edges, at
+from recsys.model.esu import by_head, over_events
 from recsys.model.layers import near_identity
-from recsys.model.tower import Attention, Interest, Shapes, Tower
-from recsys.ops.indexed import dot, masked_softmax, pool
+from recsys.model.tower import Interest, Shapes, Tower
+from recsys.ops.dense import matmul
 from recsys.ops.search import Bias
 
 
@@ -40,14 +43,13 @@ class Twin(Tower):
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
         with context.timed("gsu"):
-            query, bias = self._query(context), self._bias(history)
-            found = history.search(query, context.items, self.config.k, bias)
+            query = self._query(context)
+            found = history.search(query, context.items, self.config.k, self._bias(history))
         with context.timed("esu"):
-            return self._attend(history, found, query, bias)
+            return self._attend(history, found, query)
 
     def opened(self, history: History) -> Interest:
-        query, bias = self._query(history.context), self._bias(history)
-        return self._attend(history, history.positions(), query, bias)
+        return self._attend(history, history.positions(), self._query(history.context))
 
     def event_bias(self, history: History) -> Tensor | None:
         """[N] a further term of α for each entry of the history."""
@@ -55,12 +57,16 @@ class Twin(Tower):
 
     def _query(self, context: Context) -> Tensor:
         """[R, H, D]. W^h folds into it, so that no event is projected."""
-        folded = self.w_q @ self.w_h.mT / self.w_h.shape[2] ** 0.5
-        return torch.einsum("rd,hde->rhe", context.candidate, folded)
+        return by_head(context.candidate, self.w_q @ self.w_h.mT / self.w_h.shape[2] ** 0.5)
 
+    def _for_cross(self) -> Tensor:
+        """[(age, outcome), E, H]: W^c β."""
+        return self.w_c * self.beta * self.config.cross_bias
+
+    @torch.no_grad()
     def _bias(self, history: History) -> Bias:
         context = history.context
-        for_age, for_outcome = self.w_c * self.beta * self.config.cross_bias  # [E, H]
+        for_age, for_outcome = self._for_cross()
         return Bias(
             now=context.batch.now,
             times=history.times,
@@ -71,23 +77,13 @@ class Twin(Tower):
             by_event=self.event_bias(history),
         )
 
-    def _attend(self, history: History, found: Tensor, query: Tensor, bias: Bias) -> Interest:
-        context, real = history.context, found >= 0  # [R, K]
-        slots, ages = history.slots_at(found), history.ages_at(found)
-        outcomes = history.outcomes_at(found)
-        by_pair = (bias.by_outcome[:, None] + bias.by_age).flatten(0, 1)  # [O * B, H]
-        pair = (outcomes * len(context.ages) + ages).clamp_(min=-1)
-        heads = torch.eye(query.shape[1], dtype=query.dtype, device=query.device)
-        heads = heads.expand(len(query), -1, -1)
-        scores = dot(query, context.items, slots) + dot(heads, by_pair, pair)  # [R, H, K]
-        if bias.by_event is not None:
-            scores = scores + at(bias.by_event, found, 0)[:, None]
-        weights = masked_softmax(scores, real[:, None])
+    def _attend(self, history: History, found: Tensor, query: Tensor) -> Interest:
+        context, by_event = history.context, self.event_bias(history)
+        crosses = torch.cat(torch.broadcast_tensors(context.ages, context.outcomes[:, None]), -1)
+        for_cross = self._for_cross().flatten(0, 1).T.expand(len(query), -1, -1)
+        bias = None if by_event is None else at(by_event, found, 0)
+        interest = over_events(history, found, torch.cat([query, for_cross], -1), crosses, bias)
 
         # Pool first and project after: W^v and W^o then act on one vector a head, not on K.
-        items = pool(weights, context.items, slots)
-        cross = pool(weights, context.ages, ages), pool(weights, context.outcomes, outcomes)
         w_o = self.w_o.weight.T.unflatten(0, self.w_v.shape[:2])  # [H, event, width]
-        vector = torch.cat([items, *cross], -1).flatten(1) @ (self.w_v @ w_o).flatten(0, 1)
-        attention = Attention(history, found, weights)
-        return Interest(vector, real.sum(1), items.mean(1), attention=attention)
+        return replace(interest, vector=matmul(interest.vector, (self.w_v @ w_o).flatten(0, 1)))
