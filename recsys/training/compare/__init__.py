@@ -43,7 +43,8 @@ def compare(
     asked = comparison.entries(
         [configs] if isinstance(configs, str | Path) else configs, overrides, sweep
     )
-    if not 1 <= seeds <= (most := comparison.MOST_RUNS // len(asked)):
+    most = comparison.MOST_RUNS // len(asked)
+    if not 1 <= seeds <= most:
         raise UserError(f"--seeds is from 1 to {most:,} here, not {seeds}")
     dataset, folder = Dataset.open(data), Folder(Path(out))
     _check(dataset, split)
