@@ -18,6 +18,8 @@ stack.load()
 
 from torchrec import KeyedJaggedTensor  # noqa: E402
 
+_FEW_OUTCOMES = 16  # listing all of them is cheaper than finding which occur
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -34,7 +36,7 @@ class Batch:
     host_windows: dict[str, Array]  # the same, so that nothing waits for a GPU to tell a length
     sizes: dict[str, Tensor]  # source -> [N], where its entries are clusters
     measures: dict[str, Tensor]  # source -> [R, ...], where it gives any
-    outcome_codes: Tensor  # [O, outcome columns] the distinct outcomes
+    outcome_codes: Tensor  # [O, outcome columns] those that occur, and maybe more
     candidate: Tensor  # [R] slots
     shared: Tensor  # [M] slots of the items that every row is scored against
     now: Tensor  # [R] int64
@@ -185,7 +187,7 @@ class Batcher:
             yield source.key, self._readers[source.key](rows)
 
     def _outcomes(self, spans: list[Spans]) -> tuple[Array, list[Array]]:
-        """The distinct combinations [O, columns] of outcome codes, and each event's row there."""
+        """Combinations [O, columns] of outcome codes, and each event's row there."""
         table = np.zeros((1, 0), np.int64)
         rows = [np.zeros(len(span.item), np.int32) for span in spans]
         for feature in self.inputs.outcomes if sum(map(len, rows)) else ():
@@ -195,7 +197,10 @@ class Batcher:
                 else span.codes[feature.column]
                 for row, span in zip(rows, spans, strict=True)
             ]
-            values, rows = distinct(combined, len(table) * feature.size)
+            if (possible := len(table) * feature.size) <= _FEW_OUTCOMES:
+                values, rows = np.arange(possible), [each.astype(np.int32) for each in combined]
+            else:
+                values, rows = distinct(combined, possible)
             table = np.column_stack([table[values // feature.size], values % feature.size])
         return table if table.size else np.zeros((1, len(self.inputs.outcomes)), np.int64), rows
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from recsys.data.rows import Rows
-from recsys.data.store import Array, Catalog, Histories, offsets_of, ranges
+from recsys.data.store import Array, Catalog, Histories, offsets_of
 
 Learned = Mapping[str, Array]
 Vectors = Callable[[Array], Array]  # [n] item ids -> [n, D] float32, as the model has them now
@@ -32,10 +32,20 @@ class Spans:
 
     @classmethod
     def at(
-        cls, histories: Histories, positions: Array, lengths: Array, start: Array, stop: Array
+        cls,
+        histories: Histories,
+        positions: Array | list[slice],
+        lengths: Array,
+        start: Array,
+        stop: Array,
     ) -> "Spans":
-        codes = {name: column.take(positions) for name, column in histories.codes.items()}
-        item, time = histories.item.take(positions), histories.time.take(positions)
+        def take(column: Array) -> Array:
+            if isinstance(positions, list):
+                return np.concatenate([column[piece] for piece in positions])
+            return column.take(positions)
+
+        codes = {name: take(column) for name, column in histories.codes.items()}
+        item, time = take(histories.item), take(histories.time)
         return cls(item, time, codes, lengths, start, stop)
 
 
@@ -130,7 +140,7 @@ class Recent(Source):
             lengths = np.maximum.reduceat(rows.cut, firsts) - low
             shift = (offsets_of(lengths)[:-1] - low)[piece]
             by_group = np.add.reduceat(lengths, piece[rows.groups[:-1]])
-            positions = ranges(low, lengths)
-            return Spans.at(histories, positions, by_group, oldest + shift, rows.cut + shift)
+            pieces = list(map(slice, low.tolist(), (low + lengths).tolist()))
+            return Spans.at(histories, pieces, by_group, oldest + shift, rows.cut + shift)
 
         return read

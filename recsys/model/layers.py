@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from recsys.ops.activation import activate
 from recsys.ops.dense import Linear
+from recsys.ops.dropout import Dropout
 from recsys.ops.windows import Windows
 
 
@@ -15,7 +16,7 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int, dropout: float = 0.0) 
     widths = [inputs, *hidden]
     layers: list[nn.Module] = []
     for before, after in pairwise(widths):
-        layers += [Linear(before, after), nn.ReLU(inplace=True), nn.Dropout(dropout)]
+        layers += [Linear(before, after), nn.ReLU(inplace=True), Dropout(dropout)]
     return nn.Sequential(*layers, Linear(widths[-1], outputs))
 
 
