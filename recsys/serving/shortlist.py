@@ -15,6 +15,7 @@ from torch import Tensor
 
 from recsys.data.store import Array, Bags
 from recsys.model.ranker import Output
+from recsys.ops.compiling import compiled
 from recsys.ops.simd import parallel_kernel, threads
 from recsys.serving.bundle import Bundle
 
@@ -123,10 +124,10 @@ class Catalogue:
         products = np.zeros(self.size, np.float32)
         widths = [self._tables.weights[key].shape[1] for key in self._bags]
         for (key, bags), part in zip(self._bags.items(), query.split(widths), strict=True):
-            by_row = self._tables.products(key, part).numpy()
-            if bags is None:
-                products += by_row
-            else:
+            weight, scale = self._tables.weights[key].numpy(), self._tables.scales.get(key)
+            by_row = products if bags is None else np.zeros(len(weight), np.float32)
+            _add_products(weight, None if scale is None else scale.numpy(), part.numpy(), by_row)
+            if bags is not None:
                 _add_sums(by_row, bags.offsets, bags.values, products)
         return products
 
@@ -158,10 +159,24 @@ def _fit(vectors: Tensor, logits: Tensor, wanted: Tensor) -> Tensor:
     return torch.linalg.solve(gram, weighted @ logits.double()).float()
 
 
+@compiled(parallel=True, fastmath={"reassoc", "contract"})
+def _add_products(weight: Array, scale: Array | None, query: Array, out: Array) -> None:
+    """Unlike torch's product of a matrix and a vector, it uses every core, and takes int8."""
+    for i in prange(len(out)):
+        total = np.float32(0)
+        for j in range(len(query)):
+            total += np.float32(weight[i, j]) * query[j]
+        if scale is not None:
+            total *= scale[i]
+        out[i] += total
+
+
 @parallel_kernel
 def _add_sums(by_row: Array, offsets: Array, values: Array, out: Array) -> None:
     for i in prange(len(out)):
-        total = out[i]
-        for j in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):  # unsigned: no wrapping
-            total += by_row[np.uint32(values[j])]
-        out[i] = total
+        start, stop = np.uint64(offsets[i]), np.uint64(offsets[i + 1])  # unsigned: no wrapping
+        if stop - start == 1:  # as most are, and twice as quick without the loop
+            out[i] += by_row[np.uint32(values[start])]
+        else:
+            for j in range(start, stop):
+                out[i] += by_row[np.uint32(values[j])]

@@ -4,12 +4,14 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 import recsys
 from recsys import UserError
 from recsys.data.store import Histories
+from recsys.serving.bundle import Bundle
 from recsys.serving.requests import by_role
-from recsys.serving.shortlist import _largest
+from recsys.serving.shortlist import Catalogue, _largest
 from recsys.serving.users import _without
 from tests.serving.helpers import close, differ
 
@@ -241,3 +243,12 @@ def test_each_removal_takes_the_first_equal_event_that_is_left():
     for row in removed:
         rows.remove(row)
     assert np.column_stack([left.time, left.item, left.codes["label"]]).tolist() == rows
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_the_catalogue_s_products_are_those_of_its_vectors(int8, trained, tmp_path):
+    recsys.export(trained("sim-hard").run, tmp_path / "bundle", int8)
+    catalogue = Catalogue(Bundle(tmp_path / "bundle"))
+    vectors = catalogue._vectors(np.arange(catalogue.size))
+    query = torch.randn(vectors.shape[1], generator=torch.Generator().manual_seed(0))
+    close(catalogue._products(query), (vectors @ query).numpy())
