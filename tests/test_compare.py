@@ -53,7 +53,7 @@ def compared(log, tmp_path_factory):
     odd = (pl.lit(ODD) + pl.col("^(user|item)_id$")).name.keep()
     recsys.prepare(events.with_columns(odd), folder / "<i>data", items=items.with_columns(odd))
     (folder / ODD).write_text("extends: avg-pool")
-    configs = [OPEN, "din:model.towers.more.type=<b>", NARROW, folder / ODD]
+    configs = [OPEN, "din:train.monitor=<b>", NARROW, folder / ODD]
     return folder / "out", recsys.compare(
         configs, folder / "<i>data", folder / "out", QUICK, seeds=1
     )
@@ -64,7 +64,7 @@ def test_the_results_are_those_of_evaluate_and_a_failure_loses_no_other(compared
     assert results == json.loads((out / "results.json").read_text())
     assert len(results["models"]) == 3
     (failure,) = results["failures"]
-    assert "unknown '<b>'" in failure["error"]
+    assert "no metric '<b>'" in failure["error"]
     best = results["models"][0]
     evaluated = recsys.evaluate(out / best["runs"] / "seed-0")
     assert {n: m["mean"] for n, m in best["metrics"].items()}.items() <= evaluated.items()
@@ -87,7 +87,7 @@ def test_the_page_stands_alone_and_users_text_stays_text(compared):
     assert all(link.startswith("#") for link in page.links)
     assert results["answer"][0] in page.texts
     assert results["models"][0]["attention"]["user_id"] in page.texts
-    assert any("unknown '<b>'" in text for text in page.texts)
+    assert any("no metric '<b>'" in text for text in page.texts)
     assert ODD in Page(out / "figures" / "gaps.svg").texts
     drawn = {file.stem for file in (out / "figures").iterdir()}
     assert drawn >= {"gaps", "cost", "learning", "calibration", "search", "attention"}
