@@ -12,9 +12,19 @@ from torch import Tensor
 from recsys.ops import Array
 from recsys.ops.indexed import gather
 from recsys.ops.paths import path_of
-from recsys.ops.simd import LANES, if_greater, kernel, load, parallel_kernel, splat, store, total
+from recsys.ops.simd import (
+    LANES,
+    if_greater,
+    in_lanes,
+    kernel,
+    load,
+    parallel_kernel,
+    splat,
+    store,
+    total,
+)
 from recsys.ops.simd_math import add_product, scratch
-from recsys.ops.windows import Windows, in_lanes, launch
+from recsys.ops.windows import Windows, in_whole_lanes, launch
 
 _CHUNK = 64  # rows of a window at a time, to stay in the first cache
 
@@ -29,8 +39,8 @@ def activate(
 ) -> Tensor:
     """[R, T]: ReLU(e layer[0] + (e * q) layer[1] + bias)·last for each row e; zero at padding."""
     if path_of(table) == "numba":
-        table, queries, bias, last = map(in_lanes, (table, queries, bias, last))
-        return _Activate.apply(windows, table, queries, in_lanes(layer, 2), bias, last)
+        table, queries, bias, last = (in_lanes(t.float()) for t in (table, queries, bias, last))
+        return _Activate.apply(windows, table, queries, in_whole_lanes(layer), bias, last)
     index = windows.index(table.device)
     weight = torch.addcmul(layer[0], queries[:, :, None], layer[1])
     hidden = torch.baddbmm(bias[:, None], gather(table, index), weight).relu_()

@@ -12,8 +12,10 @@ from recsys.ops import Array
 from recsys.ops.paths import path_of
 from recsys.ops.simd import (
     LANES,
+    arrays,
     greater,
     if_greater,
+    in_lanes,
     kernel,
     load,
     lowest_bit,
@@ -24,7 +26,7 @@ from recsys.ops.simd import (
     total,
 )
 from recsys.ops.simd_math import add_product
-from recsys.ops.windows import in_lanes
+from recsys.ops.windows import in_whole_lanes
 
 _CHUNK = 64  # vectors
 
@@ -34,12 +36,12 @@ def sides(vectors: Tensor, planes: Tensor) -> Tensor:
     """[n, D], [D, bits] -> [n, bits] of ±1; -1 on the plane."""
     if path_of(vectors) != "numba":
         return (vectors.double() @ planes.double() > 0).to(vectors.dtype).mul_(2).sub_(1)
-    bits, vectors, planes = planes.shape[1], in_lanes(vectors), in_lanes(planes, 2)
+    bits, vectors, planes = planes.shape[1], in_lanes(vectors.float()), in_whole_lanes(planes)
     # A sum of D products is off by less than D·ε·|vector|·|plane|.
     doubt = (len(planes) * torch.finfo(torch.float32).eps * planes.norm(dim=0)).square()
     out = vectors.new_empty(len(vectors), planes.shape[1])
     threads()
-    _sides(*(each.detach().contiguous().numpy() for each in (vectors, planes, doubt, out)))
+    _sides(*arrays(vectors, planes, doubt, out))
     return out[:, :bits]
 
 

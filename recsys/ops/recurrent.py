@@ -10,7 +10,8 @@ from recsys.ops import recurrent_cpu
 from recsys.ops.dense import linear
 from recsys.ops.indexed import gather
 from recsys.ops.paths import path_of
-from recsys.ops.windows import Windows, in_lanes, launch, send
+from recsys.ops.simd import in_lanes
+from recsys.ops.windows import Windows, in_whole_lanes, launch, send
 
 Evolution = Literal["augru", "agru", "aigru"]
 _WIDEST = 256  # of a state for the kernels, which count on the weights staying in the cache
@@ -83,8 +84,8 @@ def _run(windows: Windows, inputs: Tensor, w_h: Tensor, bias: Tensor, attention:
     inputs, bias = (
         in_lanes(each.unflatten(-1, (-1, width))).flatten(-2) for each in (inputs, bias)
     )
-    w_h = in_lanes(w_h.unflatten(0, (-1, width)), 2).flatten(0, 1)
-    return _Recur.apply(windows, inputs, w_h.T, bias, attention.float())[:, :width]
+    w_h = in_whole_lanes(w_h.unflatten(0, (-1, width))).flatten(0, 1)
+    return _Recur.apply(windows, inputs.float(), w_h.T, bias, attention.float())[:, :width]
 
 
 class _Recur(torch.autograd.Function):

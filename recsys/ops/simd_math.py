@@ -1,66 +1,44 @@
 """Activations and a small matrix product, for kernels that keep their operands in the cache."""
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from recsys.ops import Array
 from recsys.ops.simd import (
-    _VECTOR,
     LANES,
-    _call,
     _define,
-    _instruction,
-    _lanes,
+    aligned,
+    exp,
     if_greater,
+    inlined,
     kernel,
     load,
     splat,
     store,
 )
 
-_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
-
-_define(operator.sub, "fsub")
 _define(operator.truediv, "fdiv")
-
-
-def _constant(value: float) -> Any:
-    return _VECTOR([value] * LANES)
-
-
-@_instruction(_lanes, _lanes)
-def _power_of_two(builder: Any, x: Any) -> Any:
-    """For |x| < 126. The whole part is the exponent's bits, and the rest a Taylor series."""
-    whole = _call(builder, "llvm.rint.v16f32", _VECTOR, x)
-    rest, series = builder.fsub(x, whole), _constant(math.log(2) ** 6 / math.factorial(6))
-    for n in reversed(range(6)):
-        term = _constant(math.log(2) ** n / math.factorial(n))
-        series = _call(builder, "llvm.fmuladd.v16f32", _VECTOR, series, rest, term)
-    biased = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS([127] * LANES))
-    scale = builder.bitcast(builder.shl(biased, _INTEGERS([23] * LANES)), _VECTOR)
-    return builder.fmul(series, scale)
 
 
 @kernel
 def scratch(rows: int, columns: int) -> Array:
-    """Zeros whose vectors straddle no cache lines, as those of Numba's own arrays may."""
-    room = np.zeros(rows * columns + LANES, np.float32)
-    first = np.int64(-np.int64(room.ctypes.data) // 4 % LANES)
-    return room[first : first + rows * columns].reshape(rows, columns)
+    """Zeros, in whole lanes."""
+    room = aligned(rows, columns, np.float32)
+    for at in range(0, room.size, LANES):
+        store(room, at, splat(0))
+    return room
 
 
-@kernel
+@inlined
 def sigmoid(x: Any) -> Any:
-    x, low, high = x * splat(-math.log2(math.e)), splat(-60), splat(60)
-    x = if_greater(x, high, high, if_greater(low, x, low, x))  # NaN passes
-    return splat(1) / (splat(1) + _power_of_two(x))
+    zero, one = splat(0), splat(1)
+    small = exp(if_greater(x, zero, zero - x, x))
+    return if_greater(x, zero, one, small) / (one + small)
 
 
-@kernel
+@inlined
 def tanh(x: Any) -> Any:
     return splat(2) * sigmoid(x + x) - splat(1)
 

@@ -17,7 +17,17 @@ from recsys.ops import Array
 from recsys.ops.indexed import pool
 from recsys.ops.paths import path_of
 from recsys.ops.search import window_positions
-from recsys.ops.simd import LANES, kernel, load, parallel_kernel, splat, store, threads
+from recsys.ops.simd import (
+    LANES,
+    arrays,
+    in_lanes,
+    kernel,
+    load,
+    parallel_kernel,
+    splat,
+    store,
+    threads,
+)
 
 _MOST_PARTS, _LEAST_WINDOWS = 32, 8
 
@@ -69,16 +79,15 @@ def send(array: Array, device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
-def in_lanes(values: Tensor, axes: int = 1) -> Tensor:
-    """As float32, with zeros after the last `axes` up to whole lanes."""
-    missing = [n for size in values.shape[: -axes - 1 : -1] for n in (0, -size % LANES)]
-    return F.pad(values.float(), missing) if any(missing) else values.float()
+def in_whole_lanes(matrices: Tensor) -> Tensor:
+    """`in_lanes` along both of the last two axes."""
+    return in_lanes(in_lanes(matrices.mT).mT)
 
 
 def launch(function: Any, plan: tuple[Array, ...], *tensors: Tensor) -> None:
     """The tensors that the kernel writes must be contiguous."""
     threads()
-    function(plan, *(tensor.detach().contiguous().numpy() for tensor in tensors))
+    function(plan, *arrays(*tensors))
 
 
 def collisions(windows: Windows, codes: Tensor, wanted: Tensor) -> Tensor:
@@ -101,7 +110,7 @@ def colliding_sums(
         return pool(weights, table, windows.index(table.device)), collides.any(1).sum(1)
     if codes.shape != (len(table), wanted.shape[1]) or len(wanted) != len(windows.start):
         raise ValueError(f"the codes {list(codes.shape)} and {list(wanted.shape)} do not fit")
-    sums, found = _Sums.apply(in_lanes(table), windows, codes.T.contiguous(), wanted)
+    sums, found = _Sums.apply(in_lanes(table.float()), windows, codes.T.contiguous(), wanted)
     return sums[..., : table.shape[1]], found
 
 

@@ -146,7 +146,8 @@ class SessionTransformer(nn.Module):
         q, k, v = (w(events).view(-1, width // heads) for w in (self.w_q, self.w_k, self.w_v))
         head = torch.arange(heads, device=mates.device)[:, None]
         index = (mates[:, None] * heads + head).clamp_(min=-1).flatten(0, 1)  # [M * H, T]
-        weights = masked_softmax(dot(q[:, None], k, index) / width**0.5, index[:, None] >= 0)
+        scores = dot(q[:, None] / width**0.5, k, index)[:, 0].masked_fill(index < 0, -torch.inf)
+        weights = scores.T.softmax(0).T[:, None]  # on a CPU, slow along a last axis this short
         events = self.norms[0](events + self.w_o(pool(weights, v, index).reshape(-1, width)))
         return self.norms[1](events + self.feed_forward(events))
 
