@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torchmetrics.functional.classification import binary_auroc, binary_calibration_error
+from torchmetrics.functional.classification import binary_auroc
 
 from recsys import UserError
 from recsys.evaluation.click import report
@@ -49,11 +49,3 @@ def test_auc_with_ties_equals_torchmetrics(rows):
     labels, scores = np.array([(1, 3), (0, 3), *rows]).T
     expected = binary_auroc(torch.tensor(scores / 8), torch.tensor(labels))
     assert measure(labels, scores / 8)["auc"] == pytest.approx(float(expected), abs=1e-6)
-
-
-def test_calibration_error_equals_torchmetrics():
-    rng = np.random.default_rng(0)
-    scores = np.r_[rng.random(997), 0, 0.5, 1]
-    labels = rng.random(1000) < 0.2 + scores / 2
-    expected = binary_calibration_error(torch.tensor(scores), torch.tensor(labels).long(), 20)
-    assert measure(labels, scores)["ece"] == pytest.approx(float(expected), abs=1e-9)

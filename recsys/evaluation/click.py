@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from recsys.data.rows import runs_of
 from recsys.data.store import Array
@@ -38,9 +39,11 @@ def metrics(labels: Array, scores: Array, users: Array) -> dict[str, Any]:
 
 
 def calibration_error(labels: Array, scores: Array) -> float:
-    """Over 20 equal bins. Importing TorchMetrics for it would cost each command half a second."""
-    gaps = np.bincount((scores * 20).astype(np.int64), scores - labels)
-    return float(np.abs(gaps).sum() / len(labels))
+    """Over 20 equal bins."""
+    # Imported here, as it takes half a second that commands without metrics need not spend.
+    from torchmetrics.functional.classification import binary_calibration_error
+
+    return float(binary_calibration_error(torch.tensor(scores), torch.tensor(labels).long(), 20))
 
 
 def log_losses(labels: Array, scores: Array) -> Array:

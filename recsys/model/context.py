@@ -15,6 +15,7 @@ from recsys.data.inputs import AGE_BUCKETS
 from recsys.data.sources import Source
 from recsys.data.store import SECOND
 from recsys.ops import Array
+from recsys.ops.indexed import at as at
 from recsys.ops.indexed import gather, pool
 from recsys.ops.search import Bias, top_k, window_positions
 
@@ -111,10 +112,10 @@ class History:
         return (self.start[:, None] + places).masked_fill_(turn >= self.lengths[:, None], -1)
 
     def slots_at(self, positions: Tensor) -> Tensor:
-        return at(self.slots, positions, -1).long()
+        return at(self.slots, positions, -1)
 
     def outcomes_at(self, positions: Tensor) -> Tensor:
-        return at(self.outcomes, positions, -1).long()
+        return at(self.outcomes, positions, -1)
 
     def ages_at(self, positions: Tensor) -> Tensor:
         """[R, K] -> [R, K] rows of `context.ages`."""
@@ -131,11 +132,3 @@ class History:
         """[R, H, K], [R, K] -> [R, H, D]: `weights @ embed(positions)`, without the embedding."""
         items = pool(weights, self.context.items, self.slots_at(positions))
         return items + pool(weights, self.context.outcomes_as_items, self.outcomes_at(positions))
-
-
-def at(values: Tensor, positions: Tensor, padding: int) -> Tensor:
-    """`values[positions]`, with `padding` at -1."""
-    if len(values) == 0:
-        return torch.full_like(positions, padding, dtype=values.dtype)
-    picked = values.index_select(0, positions.flatten().clamp(min=0)).view_as(positions)
-    return picked.masked_fill_(positions < 0, padding)

@@ -45,10 +45,3 @@ class PlainTables:
             weight = weight.index_select(0, ids) * self.scales[key].index_select(0, ids)[:, None]
             ids = torch.arange(len(ids))
         return F.embedding_bag(ids, weight, starts, mode="sum")
-
-    def products(self, key: str, query: Tensor) -> Tensor:
-        """[width] -> [size]: its inner product with every row of one table."""
-        if key not in self.scales:
-            return self.weights[key] @ query
-        blocks = self.weights[key].split(1 << 12)  # each stays in the cache as floats
-        return torch.cat([block.float() @ query for block in blocks]) * self.scales[key]

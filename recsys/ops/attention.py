@@ -68,7 +68,8 @@ class _Attend(torch.autograd.Function):
         attention_cpu.backward(_events(*events), *arrays(weights, of_pooled, of_scores, of_queries))
 
         # An event is both a value and a key. One pass over a table adds both gradients.
-        factors, gradients = torch.cat([weights, of_scores], 1), [of_queries]
+        factors = torch.cat([weights, of_scores], 1)
+        gradients: list[Tensor | None] = [of_queries]
         halves = events[:2], events[2:]
         widths = [table.shape[1] for table, _ in halves]
         parts = zip(halves, of_pooled.split(widths, -1), queries.split(widths, -1), strict=True)

@@ -92,7 +92,7 @@ def into_lanes(vectors: Coarse, first: int, count: int, out: Array) -> None:
         else:
             codes, summed = words[first + lane].view(np.uint8), 0
             for d in range(len(codes)):
-                value = np.int64(codes[d]) - _ZERO
+                value = int(codes[d]) - _ZERO
                 signed[d >> 2, lane, d & 3] = value
                 summed += value
             whole[width, lane] = -_ZERO * summed

@@ -26,6 +26,19 @@ def gather(table: Tensor, index: Tensor) -> Tensor:
     return pool(ones, table, index.reshape(-1, 1)).reshape(*index.shape, table.shape[1])
 
 
+def at(values: Tensor, positions: Tensor, padding: int) -> Tensor:
+    """[N], [...] -> [...]: `values[positions]`, with `padding` at -1. Integers come as int64."""
+    dtype = values.dtype if values.is_floating_point() else torch.int64
+    if len(values) == 0:
+        return torch.full_like(positions, padding, dtype=dtype)
+    if dtype == torch.int64 and path_of(values) == "numba":
+        out = torch.empty(positions.shape, dtype=dtype)
+        indexed_cpu.at(*arrays(values, positions.flatten(), out.view(-1)), padding)
+        return out
+    picked = values.index_select(0, positions.flatten().clamp(min=0)).view_as(positions)
+    return picked.masked_fill_(positions < 0, padding).to(dtype)
+
+
 def dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """[R, H, D], [U, D], [R, K] -> [R, H, K], zero at padding."""
     path = path_of(table)

@@ -138,3 +138,11 @@ def nonzero_rows(table: Array, out: Array) -> None:
         for column in range(table.shape[1]):
             found |= table[row, column] != 0
         out[row] = found
+
+
+@kernel
+def at(values: Array, positions: Array, out: Array, padding: int) -> None:
+    for i, position in enumerate(positions):
+        if position >= len(values):
+            raise IndexError("a position is past the last event")
+        out[i] = item(values, position) if position >= 0 else padding

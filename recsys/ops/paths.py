@@ -22,7 +22,7 @@ def path_of(table: Tensor) -> Path:
     if _forced:
         return _forced[-1]
     if table.is_cpu:
-        return "numba" if table.dtype == torch.float32 else "reference"
+        return "reference" if table.dtype in (torch.float16, torch.bfloat16) else "numba"
     return gpu_path()
 
 

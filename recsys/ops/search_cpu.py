@@ -98,7 +98,7 @@ def tiles(start: Array, stop: Array, k: int, most_rows: int) -> Array:
 
 @inlined
 def _at(slots: Array, j: int) -> int:
-    return np.int64(item(slots, max(j, 0)))  # strides overshoot
+    return item(slots, max(j, 0))  # strides overshoot
 
 
 @inlined

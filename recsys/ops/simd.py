@@ -18,7 +18,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 from torch import Tensor
 
 from recsys.ops.compiling import compiled
@@ -28,6 +28,7 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
 
+intrinsic: Any = numba.extending.intrinsic  # its own types count the typing context as an argument
 kernel = compiled(error_model="numpy")
 inlined = compiled(error_model="numpy", forceinline=True)
 parallel_kernel = compiled(parallel=True)
