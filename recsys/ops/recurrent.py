@@ -26,7 +26,7 @@ def recur(net: nn.GRU | nn.LSTM, events: Tensor, runs: Windows) -> Tensor:
     with torch.autocast(events.device.type, enabled=False):
         events = events.to(w_x.dtype)
         if _compiled(w_h):
-            return _run(runs, linear(events, w_x, b_x), w_h, b_h, events.new_empty(0, 0))
+            return _run(runs, linear(events, w_x, b_x), w_h, bias=b_h)
         states = net(gather(events, runs.index(events.device)))[0].flatten(0, 1)
     real = np.flatnonzero(np.arange(runs.width) < runs.lengths[:, None])
     return states.index_select(0, send(real, events.device))
@@ -45,7 +45,7 @@ def evolve(
         inputs = inputs + bias
     if kind == "augru" and _compiled(w_h):
         inputs, w_h = _as_in_torch(inputs, 1), _as_in_torch(w_h, 0)
-        return _run(windows, inputs, w_h, torch.zeros_like(bias), attention)
+        return _run(windows, inputs, w_h, attention=attention)
 
     # Rows go longest first, and each leaves at its end.
     order = np.argsort(-windows.lengths, kind="stable")
@@ -68,6 +68,28 @@ def evolve(
     return torch.cat([h, *reversed(ended)]).index_select(0, send(order.argsort(), h.device))
 
 
+def peephole_lstm(inputs: Tensor, index: Tensor, w_h: Tensor, w_c: Tensor) -> Tensor:
+    """[M, 4 D] projected for the gates, [R, T] -> the states [R, T, D] over `inputs[index]`.
+
+    Padding, at either end, has a zero state. `w_c` [3, D] shows the cell to the gates.
+    """
+    real = index >= 0
+    if _compiled(w_h):
+        lengths, place = real.sum(1).numpy(), real.flatten().cumsum(0).view_as(real) * real - 1
+        runs = Windows(lengths.cumsum() - lengths, lengths.cumsum())
+        return gather(_run(runs, gather(inputs, index[real]), w_h, peep=w_c), place)
+    h = c = inputs.new_zeros(len(index), w_h.shape[1])
+    to_i, to_f, to_o = w_c
+    states = []
+    for x, going in zip(gather(inputs, index.T), real.T, strict=True):
+        i, f, g, o = (x + linear(h, w_h)).chunk(4, 1)
+        c = (f + to_f * c).sigmoid() * c + (i + to_i * c).sigmoid() * g.tanh()
+        c = c * going[:, None]
+        h = (o + to_o * c).sigmoid() * c.tanh()
+        states.append(h)
+    return torch.stack(states, 1)
+
+
 def _compiled(w_h: Tensor) -> bool:
     return path_of(w_h) == "numba" and w_h.shape[1] <= _WIDEST
 
@@ -78,14 +100,27 @@ def _as_in_torch(gates: Tensor, axis: int) -> Tensor:
     return torch.cat([reset, -update, new], axis)
 
 
-def _run(windows: Windows, inputs: Tensor, w_h: Tensor, bias: Tensor, attention: Tensor) -> Tensor:
+def _run(
+    windows: Windows,
+    inputs: Tensor,
+    w_h: Tensor,
+    bias: Tensor | None = None,
+    peep: Tensor | None = None,
+    attention: Tensor | None = None,
+) -> Tensor:
     """Each gate is padded to whole lanes, in which the state then stays zero."""
     width = w_h.shape[1]
-    inputs, bias = (
-        in_lanes(each.unflatten(-1, (-1, width))).flatten(-2) for each in (inputs, bias)
+    inputs, bias, peep = (
+        in_lanes(each.float().unflatten(-1, (-1, width))).flatten(-2)
+        for each in (
+            inputs,
+            w_h.new_zeros(len(w_h)) if bias is None else bias,
+            w_h.new_zeros(3 * width) if peep is None else peep.flatten(),
+        )
     )
     w_h = in_whole_lanes(w_h.unflatten(0, (-1, width))).flatten(0, 1)
-    return _Recur.apply(windows, inputs.float(), w_h.T, bias, attention.float())[:, :width]
+    attention = w_h.new_empty(0, 0) if attention is None else attention.float()
+    return _Recur.apply(windows, inputs, w_h.T, bias, peep, attention)[:, :width]
 
 
 class _Recur(torch.autograd.Function):
@@ -93,7 +128,7 @@ class _Recur(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, windows: Windows, *given: Tensor) -> Tensor:
-        inputs, weight, _, attention = given
+        inputs, weight, *_, attention = given
         ctx.save_for_backward(*given)
         ctx.windows = windows
         out = inputs.new_zeros(len(attention) or len(inputs), len(weight))
@@ -102,9 +137,9 @@ class _Recur(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight, bias, attention = saved = ctx.saved_tensors
+        inputs, weight, *_, attention = saved = ctx.saved_tensors
         plan = ctx.windows.plan(len(inputs), apart=True)
         by_row = [grad.new_zeros(each.shape) for each in (inputs, attention)]
-        by_part = [grad.new_zeros(len(plan[-1]) - 1, *each.shape) for each in (weight, bias)]
+        by_part = [grad.new_zeros(len(plan[-1]) - 1, *each.shape) for each in saved[1:-1]]
         launch(recurrent_cpu.backward, plan, *saved, weight.T, grad, *by_row, *by_part)
         return None, by_row[0], *(each.sum(0) for each in by_part), by_row[1]

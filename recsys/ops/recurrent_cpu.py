@@ -2,7 +2,8 @@
 
 A block of windows steps together, so that each weight is loaded once for all of them. The backward
 pass runs the block again rather than keep every step of every window. `at` is where each window
-that is still going reads `inputs`, and `a` is its attention there.
+that is still going reads `inputs`, and `a` is its attention there. `peep` holds the weights by
+which an LSTM's gates see its cell.
 """
 
 from typing import Any
@@ -11,13 +12,13 @@ import numpy as np
 from numba import prange
 
 from recsys.ops import Array
-from recsys.ops.simd import LANES, kernel, load, parallel_kernel, splat, store, total
+from recsys.ops.simd import LANES, inlined, kernel, load, parallel_kernel, splat, store, total
 from recsys.ops.simd_math import add_product, scratch, sigmoid, tanh
 
 _BLOCK = 16
 
 
-@kernel
+@inlined
 def _add(array: Array, offset: int, value: Any) -> None:
     store(array, offset, load(array, offset) + value)
 
@@ -67,40 +68,61 @@ def _gru_back(
 
 
 @kernel
-def _lstm(inputs: Array, at: Array, gates: Array, before: Array, after: Array) -> None:
-    d = before.shape[2]
-    for b in range(len(at)):
-        for c in range(0, 4 * d, LANES):
-            value = load(inputs, at[b] * 4 * d + c) + load(gates, b * 4 * d + c)
-            store(gates, b * 4 * d + c, tanh(value) if 2 * d <= c < 3 * d else sigmoid(value))
+def _lstm(inputs: Array, at: Array, peep: Array, gates: Array, before: Array, after: Array) -> None:
+    size, d = before.shape[1:]
     for b in range(len(at)):
         for c in range(0, d, LANES):
-            g, cell = b * 4 * d + c, (before.shape[1] + b) * d + c
-            value = load(gates, g + d) * load(before, cell) + load(gates, g) * load(
-                gates, g + 2 * d
-            )
-            store(after, cell, value)
-            store(after, b * d + c, load(gates, g + 3 * d) * tanh(value))
+            x, g, cell = at[b] * 4 * d + c, b * 4 * d + c, load(before, (size + b) * d + c)
+            enter = sigmoid(load(inputs, x) + load(gates, g) + load(peep, c) * cell)
+            keep = sigmoid(load(inputs, x + d) + load(gates, g + d) + load(peep, d + c) * cell)
+            new = tanh(load(inputs, x + 2 * d) + load(gates, g + 2 * d))
+            store(gates, g, enter)
+            store(gates, g + d, keep)
+            store(gates, g + 2 * d, new)
+            store(after, (size + b) * d + c, keep * cell + enter * new)
+    for b in range(len(at)):
+        for c in range(0, d, LANES):
+            x, g = (at[b] * 4 + 3) * d + c, (b * 4 + 3) * d + c
+            cell = load(after, (size + b) * d + c)
+            show = sigmoid(load(inputs, x) + load(gates, g) + load(peep, 2 * d + c) * cell)
+            store(gates, g, show)
+            store(after, b * d + c, show * tanh(cell))
 
 
 @kernel
 def _lstm_back(
-    at: Array, gates: Array, before: Array, after: Array, carried: Array, of_inputs: Array
+    at: Array,
+    peep: Array,
+    gates: Array,
+    both: Array,
+    carried: Array,
+    of_inputs: Array,
+    of_peep: Array,
 ) -> None:
-    d, one = before.shape[2], splat(1)
+    """`both` holds the states before and after the step."""
+    (size, d), one = carried.shape[1:], splat(1)
     for b in range(len(at)):
         for c in range(0, d, LANES):
-            g, cell = b * 4 * d + c, (before.shape[1] + b) * d + c
+            g, cell = b * 4 * d + c, (size + b) * d + c
             enter, keep = load(gates, g), load(gates, g + d)
             new, show = load(gates, g + 2 * d), load(gates, g + 3 * d)
-            grad, shown = load(carried, b * d + c), tanh(load(after, cell))
+            before, after = load(both, cell), load(both, carried.size + cell)
+            grad, shown = load(carried, b * d + c), tanh(after)
+            of_show = grad * shown * show * (one - show)
             of_cell = load(carried, cell) + grad * show * (one - shown * shown)
+            of_cell = of_cell + of_show * load(peep, 2 * d + c)
+            of_enter = of_cell * new * enter * (one - enter)
+            of_keep = of_cell * before * keep * (one - keep)
+            peeped = of_enter * load(peep, c) + of_keep * load(peep, d + c)
             store(carried, b * d + c, splat(0))
-            store(carried, cell, of_cell * keep)
-            store(gates, g, of_cell * new * enter * (one - enter))
-            store(gates, g + d, of_cell * load(before, cell) * keep * (one - keep))
+            store(carried, cell, of_cell * keep + peeped)
+            store(gates, g, of_enter)
+            store(gates, g + d, of_keep)
             store(gates, g + 2 * d, of_cell * enter * (one - new * new))
-            store(gates, g + 3 * d, grad * shown * show * (one - show))
+            store(gates, g + 3 * d, of_show)
+            _add(of_peep, c, of_enter * before)
+            _add(of_peep, d + c, of_keep * before)
+            _add(of_peep, 2 * d + c, of_show * after)
         for c in range(0, 4 * d, LANES):
             _add(of_inputs, at[b] * 4 * d + c, load(gates, b * 4 * d + c))
 
@@ -122,7 +144,7 @@ def _unroll(plan: Any, net: Any, rows: Array, out: Array) -> tuple[Array, Array]
 
     With an `out` to fill, each step overwrites the one before.
     """
-    inputs, weight, bias, attention = net
+    inputs, weight, bias, peep, attention = net
     size, d, kept = len(rows), len(weight), 0 if len(out) else plan[1][rows[0]]
     at, a = np.empty(size, np.int64), np.empty(size, np.float32)
     states = scratch(kept + 1, 2 * size * d).reshape(kept + 1, 2, size, d)
@@ -134,9 +156,10 @@ def _unroll(plan: Any, net: Any, rows: Array, out: Array) -> tuple[Array, Array]
         for b in range(going):
             for c in range(0, len(bias), LANES):
                 store(now, b * 4 * d + c, load(bias, c))
-        add_product(before[0][:going], weight, now)
+        if t:  # the first state is zero
+            add_product(before[0][:going], weight, now)
         if len(bias) == 4 * d:
-            _lstm(inputs, at[:going], now, before, after)
+            _lstm(inputs, at[:going], peep, now, before, after)
         else:
             _gru(inputs, at[:going], a, now, before, after)
         for b in range(going if len(out) else 0):
@@ -147,19 +170,19 @@ def _unroll(plan: Any, net: Any, rows: Array, out: Array) -> tuple[Array, Array]
 
 @parallel_kernel
 def forward(
-    plan: Any, inputs: Array, weight: Array, bias: Array, attention: Array, out: Array
+    plan: Any, inputs: Array, weight: Array, bias: Array, peep: Array, attention: Array, out: Array
 ) -> None:
     start, lengths, order, bounds = plan
     for part in prange(len(bounds) - 1):
         for low in range(bounds[part], bounds[part + 1], _BLOCK):
             rows = order[low : min(low + _BLOCK, bounds[part + 1])]
-            _unroll((start, lengths), (inputs, weight, bias, attention), rows, out)
+            _unroll((start, lengths), (inputs, weight, bias, peep, attention), rows, out)
 
 
 @kernel
 def _block_back(plan: Any, net: Any, rows: Array, turned: Array, grad: Array, into: Any) -> None:
-    _, weight, bias, attention = net
-    of_inputs, of_attention, of_weight, of_bias = into
+    _, weight, bias, peep, attention = net
+    of_inputs, of_attention, of_weight, of_bias, of_peep = into
     steps, size, d = plan[1][rows[0]], len(rows), len(weight)
     states, gates = _unroll(plan, net, rows, grad[:0])
     at, a = np.empty(size, np.int64), np.empty(size, np.float32)
@@ -171,7 +194,7 @@ def _block_back(plan: Any, net: Any, rows: Array, turned: Array, grad: Array, in
                 _add(carried, b * d + c, load(grad, (rows[b] if len(attention) else at[b]) * d + c))
         begun = going
         if len(bias) == 4 * d:
-            _lstm_back(at[:going], now, states[t], states[t + 1], carried, of_inputs)
+            _lstm_back(at[:going], peep, now, states[t : t + 2], carried, of_inputs, of_peep)
         else:
             _gru_back(at[:going], a, now, states[t], carried, of_inputs)
         for b in range(going):
@@ -179,8 +202,9 @@ def _block_back(plan: Any, net: Any, rows: Array, turned: Array, grad: Array, in
                 of_attention[rows[b], t] = a[b]
             for c in range(0, len(bias), LANES):
                 _add(of_bias, c, load(now, b * 4 * d + c))
-        add_product(now[:going, : len(bias)], turned, carried[0])
-        add_product(states[t, 0][:going].T, now, of_weight)
+        if t:
+            add_product(now[:going, : len(bias)], turned, carried[0])
+            add_product(states[t, 0][:going].T, now, of_weight)
 
 
 @parallel_kernel
@@ -189,18 +213,20 @@ def backward(
     inputs: Array,
     weight: Array,
     bias: Array,
+    peep: Array,
     attention: Array,
     turned: Array,  # the weight, transposed
     grad: Array,
     of_inputs: Array,
     of_attention: Array,
-    of_weight: Array,  # this and the next have an entry for each part
+    of_weight: Array,  # this and the next two have an entry for each part
     of_bias: Array,
+    of_peep: Array,
 ) -> None:
     start, lengths, order, bounds = plan
     for part in prange(len(bounds) - 1):
-        net = inputs, weight, bias, attention
-        into = of_inputs, of_attention, of_weight[part], of_bias[part]
+        net = inputs, weight, bias, peep, attention
+        into = of_inputs, of_attention, of_weight[part], of_bias[part], of_peep[part]
         for low in range(bounds[part], bounds[part + 1], _BLOCK):
             rows = order[low : min(low + _BLOCK, bounds[part + 1])]
             _block_back((start, lengths), net, rows, turned, grad, into)

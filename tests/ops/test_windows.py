@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from recsys.ops.activation import activate
-from recsys.ops.recurrent import evolve, recur
+from recsys.ops.recurrent import evolve, peephole_lstm, recur
 from recsys.ops.windows import Windows, colliding_sums, window_sums
 
 ROWS = 400
@@ -64,6 +64,14 @@ def test_evolve(width):
         return evolve(inputs, bias, w_h / 3, some_windows(), scores.sigmoid(), "augru")
 
     check(function, (ROWS, 3 * width), (3 * width,), (3 * width, width), (70, 150))
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_peephole_lstm(width):
+    index = some_windows().index("cpu")[:, :9]
+    index[::2] = index[::2].flip(1)  # padding in front
+    shapes = (ROWS, 4 * width), (4 * width, width), (3, width)
+    check(lambda inputs, w_h, w_c: peephole_lstm(inputs, index, w_h / 3, w_c), *shapes)
 
 
 @pytest.mark.parametrize("kind", [torch.nn.GRU, torch.nn.LSTM])

@@ -14,7 +14,8 @@ from recsys.model.layers import mlp
 from recsys.model.sharing import distinct_windows, one_of_each
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.dense import Linear
-from recsys.ops.indexed import dot, gather, masked_softmax, pool
+from recsys.ops.indexed import dot, masked_softmax, pool
+from recsys.ops.recurrent import peephole_lstm
 from recsys.ops.search import window_positions
 
 
@@ -176,13 +177,4 @@ class PeepholeLSTM(nn.Module):
 
     def forward(self, table: Tensor, index: Tensor) -> Tensor:
         """The states [W, K, D] over `table[index]`. Padding, at either end, has a zero state."""
-        h = c = table.new_zeros(len(index), table.shape[1])
-        to_i, to_f, to_o = self.w_c
-        states = []
-        for x, real in zip(gather(self.w_x(table), index.T), index.T >= 0, strict=True):
-            i, f, g, o = (x + self.w_h(h)).chunk(4, 1)
-            c = (f + to_f * c).sigmoid() * c + (i + to_i * c).sigmoid() * g.tanh()
-            c = c * real[:, None]
-            h = (o + to_o * c).sigmoid() * c.tanh()
-            states.append(h)
-        return torch.stack(states, 1)
+        return peephole_lstm(self.w_x(table), index, self.w_h.weight, self.w_c)
