@@ -1,17 +1,22 @@
 """What ignores the candidate is computed once: for equal windows, or for those that begin alike."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from recsys.data.rows import runs_of
 from recsys.data.sources import Recent
 from recsys.data.store import Array, offsets_of, ranges
 from recsys.model.context import Context, History
 from recsys.ops.indexed import gather
 from recsys.ops.windows import Windows
+
+_EVENTS_A_PART = 1 << 15  # their vectors then stay in the last cache
 
 
 def one_of_each(keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,10 +34,22 @@ def distinct_windows(history: History) -> tuple[Array, Tensor]:
     return rows, history.send(window)
 
 
-def embed_once(history: History) -> tuple[Tensor, Windows]:
-    """All events [N, D], however many rows read each, and the rows' windows in them."""
-    every = torch.arange(len(history.slots), device=history.slots.device)
-    return history.embed(every), Windows(*history.host_windows)
+def embed_once(history: History) -> Iterator[tuple[slice, Tensor, Tensor, Windows]]:
+    """Some rows at a time: they, their events' positions [M] and vectors [M, D], and their windows.
+
+    An event is embedded once however many of those rows read it.
+    """
+    start, stop = history.host_windows
+    for first, last in pairwise(runs_of(np.maximum.accumulate(start) // _EVENTS_A_PART)):
+        rows = slice(first, last)
+        low, high = int(start[rows].min()), int(stop[rows].max())
+        positions = torch.arange(low, high, device=history.slots.device)
+        yield (
+            rows,
+            positions,
+            history.embed(positions),
+            Windows(start[rows] - low, stop[rows] - low),
+        )
 
 
 @dataclass(frozen=True)

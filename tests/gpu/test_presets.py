@@ -11,7 +11,7 @@ from tests.bench import PRESETS, Bench
 from tests.gpu import pretend
 from tests.gpu.devices import DEVICE, INTERPRETED, PATHS, moved, on_host, some_batch, step
 
-WAITS = {"dsin": 2, "hybrid": 2, "dien": 1}  # docs/gpu.md says why
+WAITS = {"dsin": 2, "hybrid": 2}  # docs/gpu.md says why
 CLOSE = {"atol": 5e-4, "rtol": 2e-3}
 
 

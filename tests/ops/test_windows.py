@@ -105,6 +105,23 @@ def test_parts_that_are_apart_share_no_row():
     assert all((np.diff(lengths[part]) <= 0).all() for part in parts)
 
 
+def test_gradients_are_the_same_to_the_bit_on_one_thread_and_on_two():
+    torch.manual_seed(0)
+    tensors = [torch.randn(shape) for shape in ((ROWS, 48), (48,), (48, 16), (70, 150))]
+
+    def function(inputs, bias, w_h, scores):
+        return evolve(inputs, bias, w_h, some_windows(), scores.sigmoid(), "augru")
+
+    results, before = [], torch.get_num_threads()
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            results.append(gradients(function, tensors))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
 def test_a_window_outside_its_table_is_refused():
     with pytest.raises(IndexError, match="outside a table of 9"):
         window_sums(torch.ones(9, 4), some_windows())

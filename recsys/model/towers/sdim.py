@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+import torch
 from torch import Tensor
 
 from recsys.config.towers import SdimConfig
@@ -9,7 +10,7 @@ from recsys.model.context import Context
 from recsys.model.hashing import SimHash
 from recsys.model.sharing import embed_once
 from recsys.model.tower import Attention, Interest, Shapes, Tower
-from recsys.ops.windows import colliding_sums, collisions
+from recsys.ops.windows import Windows, colliding_sums, collisions
 
 
 class HashSampling(Tower):
@@ -26,17 +27,21 @@ class HashSampling(Tower):
 
     def forward(self, context: Context) -> Interest:
         history = context.history(*self.sources)
-        events, windows = embed_once(history)
         bits = self.hash(context.items).gt(0).byte().unflatten(1, (self.config.signatures, -1))
         codes = reduce(lambda code, bit: 2 * code + bit, bits.unbind(2))  # [U, signatures]
-        keys = codes.index_select(0, history.slots), codes.index_select(0, context.batch.candidate)
-        sums, found = colliding_sums(events, windows, *keys)  # [R, signatures, D]
+        held, wanted = (codes.index_select(0, i) for i in (history.slots, context.batch.candidate))
+        parts = [
+            colliding_sums(events, windows, held.index_select(0, positions), wanted[rows])
+            for rows, positions, events, windows in embed_once(history)
+        ]
+        sums, found = map(torch.cat, zip(*parts, strict=True))  # [R, signatures, D], [R]
         norms = sums.norm(dim=2, keepdim=True)
         scale = (norms > 0) / norms.clamp(min=1e-6) / self.config.signatures
         interest = (scale * sums).sum(1)
 
         def weights() -> Tensor:
-            return scale.detach().mT @ collisions(windows, *keys).to(scale.dtype)
+            collides = collisions(Windows(*history.host_windows), held, wanted)
+            return scale.detach().mT @ collides.to(scale.dtype)
 
         attention = Attention(history, history.positions, weights)
         return Interest(interest, found, interest, attention=attention)
