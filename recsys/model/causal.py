@@ -1,45 +1,46 @@
 """Causal towers: the state after an event depends on that event and earlier ones alone.
 
 So rows whose windows begin at the same event share one pass, and each reads the state after its
-own last event. Shapes: S sequences, T the longest of a bucket, N events of all the sequences, of
-which Q are read.
+own last event. Shapes: S sequences, N events of them all, of which Q are read.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from recsys.config.towers import CausalConfig
 from recsys.data.rows import runs_of
+from recsys.data.store import offsets_of, ranges
 from recsys.model.context import Context, History, at
 from recsys.model.sharing import Prefixes
 from recsys.model.tower import Attention, Interest, Shapes, Tower
+from recsys.ops import Array
 from recsys.ops.indexed import gather
-from recsys.ops.search import window_positions
+from recsys.ops.windows import Windows
 
 _EVENTS_A_PASS = 1 << 14  # bounds the memory of scoring
-_PADDING_A_BUCKET = 256  # costs about as much as the calls for one more bucket
 _NO_GAP = torch.iinfo(torch.int64).max
 
 
 class Sequences:
-    """The windows of some rows, longest first, end to end with no padding."""
+    """Runs of a history's events, end to end with no padding. Each is a row's whole window."""
 
-    def __init__(self, history: History, rows: Tensor, read: Tensor) -> None:
-        start, lengths = history.start[rows], history.lengths[rows]
-        self.history, self.lengths, self.longest = history, lengths, int(lengths[0])
-        self.read = read  # [Q] the events whose states some row reads
-        self._first = lengths.cumsum(0) - lengths  # [S]
-        sequence = torch.repeat_interleave(lengths)
-        self.every = torch.arange(len(sequence), device=lengths.device)
-        self.place = self.every - self._first[sequence]
-        self.positions = start[sequence] + self.place  # [N] in the history
-        self.rows = rows[sequence]  # [N] a row of the batch that reads the event's sequence
+    def __init__(self, history: History, rows: Array, read: Array) -> None:
+        start, stop = history.host_windows[:, rows]
+        lengths, ends = stop - start, offsets_of(stop - start)
+        self.history, self.runs = history, Windows(ends[:-1], ends[1:])
+        self.longest = self.runs.width
+        self.every = torch.arange(int(ends[-1]), device=history.start.device)
+        self.read = history.send(read)  # [Q] the events whose states some row reads
+        self.place = history.send(ranges(np.zeros_like(start), lengths))  # [N] in its sequence
+        self.positions = history.send(ranges(start, lengths))  # [N] in the history
+        self.rows = history.send(rows.repeat(lengths))  # [N] that row
 
     def earlier(self, events: Tensor, steps: range) -> Tensor:
         """[n] -> [n, len(steps)]: the events so many steps back; -1 before the first."""
@@ -61,41 +62,11 @@ class Sequences:
         """
         times = self.history.times[self.positions]
         gaps = times.diff(prepend=times[:1]).abs_()
-        gaps.masked_fill_((gaps == 0) | (self.place == 0), _NO_GAP)
-        return times, self.padded(lambda each: each.cummin(1).values, gaps)
-
-    def padded(self, apply: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-        """Run a causal function of [S, T, ...] over [N, ...], in buckets by length."""
-        shapes, pad, unpad = self._buckets
-        parts = values.index_select(0, pad).split([count * longest for count, longest in shapes])
-        results = [
-            apply(part.unflatten(0, shape)).flatten(0, 1)
-            for shape, part in zip(shapes, parts, strict=True)
-        ]
-        return torch.cat(results).index_select(0, unpad)
-
-    @cached_property
-    def _buckets(self) -> tuple[list[tuple[int, int]], Tensor, Tensor]:
-        shapes: list[tuple[int, int]] = []
-        padding = 0
-        for length in self.lengths.tolist():
-            if shapes and (padding := padding + shapes[-1][1] - length) <= _PADDING_A_BUCKET:
-                shapes[-1] = shapes[-1][0] + 1, shapes[-1][1]
-            else:
-                shapes.append((1, length))
-                padding = 0
-        firsts, stops = (
-            ends.split([count for count, _ in shapes])
-            for ends in (self._first, self._first + self.lengths)
-        )
-        pad = torch.cat(
-            [
-                window_positions(first, stop, longest).flatten()
-                for first, stop, (_, longest) in zip(firsts, stops, shapes, strict=True)
-            ]
-        )
-        # Padding comes last, where nothing causal can see it, so it may hold any event.
-        return shapes, pad.clamp(min=0), (pad >= 0).nonzero()[:, 0]
+        units = gaps.masked_fill_((gaps == 0) | (self.place == 0), _NO_GAP)
+        for power in range((self.longest - 1).bit_length()):  # each turn looks twice as far back
+            back = 1 << power
+            units = torch.where(self.place < back, units, units.minimum(units.roll(back)))
+        return times, units
 
 
 class CausalTower(Tower):
@@ -120,36 +91,45 @@ class CausalTower(Tower):
     def forward(self, context: Context) -> Interest:
         # A window that slid by one event would need a pass a row, so in training it jumps.
         prefixes = Prefixes.of(context, self._window, self.length if self.training else 1)
-        history, longest = prefixes.history, prefixes.steps.shape[1]
+        history, shown = prefixes.history, []
         states = gather(context.items, torch.full_like(history.start, -1))  # zero, and in the graph
-        weights = None
         for sequences, rows, last in _passes(prefixes):
             events = history.embed(sequences.positions) * self.width**0.5
             encoded, attended = self.encode(events, sequences)
             states = states.index_copy(0, rows, encoded.index_select(0, last).to(states.dtype))
             if attended is not None:
-                if weights is None:
-                    weights = attended.new_zeros(len(states), attended.shape[1], longest)
-                weights[rows] = F.pad(attended[last], (0, longest - attended.shape[2]))
-        attention = None if weights is None else _oldest_first(history, weights)
+                shown.append((rows, last, attended))
+        attention = None
+        if shown:
+            attention = Attention(history, history.positions, partial(_weights, history, shown))
         return Interest(states, history.lengths, states, attention=attention)
 
 
-def _oldest_first(history: History, weights: Tensor) -> Attention:
-    positions = history.positions()
+def _weights(history: History, shown: list[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
+    """[R, H, longest], oldest first, from each pass's attention by steps back."""
+    positions, first = history.positions(), shown[0][2]
+    weights = first.new_zeros(len(positions), first.shape[1], positions.shape[1])
+    for rows, last, attended in shown:
+        weights[rows] = F.pad(attended[last], (0, weights.shape[2] - attended.shape[2]))
     back = (history.stop[:, None] - 1 - positions).masked_fill_(positions < 0, 0)
-    weights = weights.gather(2, back[:, None].expand_as(weights)) * (positions >= 0)[:, None]
-    return Attention(history, positions, weights)
+    return weights.gather(2, back[:, None].expand_as(weights)) * (positions >= 0)[:, None]
 
 
 def _passes(prefixes: Prefixes) -> Iterator[tuple[Sequences, Tensor, Tensor]]:
-    """The runs in bounded parts, each with the rows that read it and which of its states they read."""
-    history = prefixes.history
-    lengths, order = history.lengths[prefixes.longest].sort(descending=True, stable=True)
-    run, first = order.argsort()[prefixes.run], lengths.cumsum(0) - lengths
-    parts = (first // _EVENTS_A_PASS)[lengths > 0]
-    for low, high in pairwise(runs_of(parts.cpu().numpy()).tolist()):
-        rows = ((run >= low) & (run < high) & (history.lengths > 0)).nonzero()[:, 0]
-        last = first[run[rows]] - first[low] + history.lengths[rows] - 1
-        read, last = last.unique(return_inverse=True)
-        yield Sequences(history, prefixes.longest[order[low:high]], read), rows, last
+    """The runs in bounded parts, each with the rows that read it, and their places in `read`.
+
+    Longest first, since a part's attention is as wide as its longest run.
+    """
+    history, lengths = prefixes.history, prefixes.windows.lengths
+    filled = np.flatnonzero(lengths)
+    filled = filled[np.argsort(-lengths[filled], kind="stable")]
+    starts = prefixes.windows.start[filled]
+    _, longest, run = np.unique(starts, return_index=True, return_inverse=True)
+    run, longest = longest.argsort().argsort()[run], filled[np.sort(longest)]
+    first = offsets_of(lengths[longest])[:-1]
+    for low, high in pairwise(runs_of(first // _EVENTS_A_PASS).tolist()):
+        inside = (run >= low) & (run < high)
+        rows = filled[inside]
+        ends = first[run[inside]] - first[low] + lengths[rows] - 1
+        read, last = np.unique(ends, return_inverse=True)
+        yield Sequences(history, longest[low:high], read), history.send(rows), history.send(last)

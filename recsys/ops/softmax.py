@@ -1,21 +1,28 @@
 """Cross-entropy against items that all rows share."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numba import njit, prange
+from numba import prange
 from torch import Tensor
 
 from recsys.ops import Array
 from recsys.ops.dense import linear, matmul
 from recsys.ops.paths import path_of
-from recsys.ops.simd import parallel_kernel, threads
-
-_LOG2_E = np.float32(np.log2(np.e))
-_POWER_OF_2 = tuple(np.float32(np.log(2) ** n / math.factorial(n)) for n in range(6, -1, -1))
+from recsys.ops.simd import (
+    LANES,
+    exp,
+    largest,
+    load,
+    maximum,
+    parallel_kernel,
+    splat,
+    store,
+    threads,
+    total,
+)
 
 
 def shared_softmax_loss(queries: Tensor, keys: Tensor, own: Tensor, column: Tensor) -> Tensor:
@@ -23,7 +30,7 @@ def shared_softmax_loss(queries: Tensor, keys: Tensor, own: Tensor, column: Tens
 
     `column` [R] is the key that is the row's own item, and so no negative; M if there is none.
     """
-    return _Loss.apply(queries, F.pad(keys, (0, 0, 0, 1)), own, column)
+    return _Loss.apply(queries, keys, own, column)
 
 
 class _Loss(torch.autograd.Function):
@@ -31,12 +38,15 @@ class _Loss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor, own: Tensor, column: Tensor) -> Tensor:
+        count = len(keys)
+        keys = F.pad(keys, (0, 0, 0, LANES - count % LANES))  # a column for `own`, and whole lanes
         scores = linear(queries, keys)  # in bfloat16 under autocast
         scores.scatter_(1, column[:, None], -torch.inf)
-        scores[:, -1] = own
+        scores[:, count], scores[:, count + 1 :] = own, -torch.inf
         weights = _softmax(scores)
-        likelihood = weights[:, -1].to(own.dtype)
+        likelihood = weights[:, count].to(own.dtype)
         ctx.save_for_backward(queries, keys, weights, likelihood)
+        ctx.count = count
         return -likelihood.clamp(min=torch.finfo(own.dtype).tiny).log()
 
     @staticmethod
@@ -44,7 +54,7 @@ class _Loss(torch.autograd.Function):
         queries, keys, weights, likelihood = ctx.saved_tensors
         of_queries = grad[:, None] * matmul(weights, keys.to(weights.dtype))
         of_keys = matmul((grad[:, None] * queries).to(weights.dtype).T, weights).T
-        return of_queries, of_keys.to(keys.dtype), grad * (likelihood - 1), None
+        return of_queries, of_keys[: ctx.count].to(keys.dtype), grad * (likelihood - 1), None
 
 
 def _softmax(scores: Tensor) -> Tensor:
@@ -52,26 +62,23 @@ def _softmax(scores: Tensor) -> Tensor:
     if path_of(scores) != "numba":
         return scores.softmax(1)
     threads()
-    _softmax_rows(scores.numpy(), scores.amax(1).numpy())
+    _softmax_rows(scores.numpy())
     return scores
 
 
 @parallel_kernel
-def _softmax_rows(scores: Array, tops: Array) -> None:
-    for r in prange(len(scores)):
-        _softmax_row(scores[r], tops[r])
-
-
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-def _softmax_row(row: Array, top: float) -> None:
-    """e^x is 2^whole, set as bits, times 2^rest, by its series: a loop that LLVM vectorises."""
-    total = np.float32(0)
-    for j in range(len(row)):
-        power = (row[j] - top) * _LOG2_E
-        power = np.float32(-100) if power < -100 else power
-        whole, value = np.rint(power), np.float32(0)
-        for term in _POWER_OF_2:
-            value = value * (power - whole) + term
-        row[j] = value * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
-        total += row[j]
-    row *= np.float32(1) / total
+def _softmax_rows(scores: Array) -> None:
+    rows, count = scores.shape
+    for r in prange(rows):
+        first = np.int64(r) * count
+        top, sums = load(scores, first), splat(0)
+        for at in range(first, first + count, LANES):
+            top = maximum(top, load(scores, at))
+        top = splat(largest(top))
+        for at in range(first, first + count, LANES):
+            powers = exp(load(scores, at) - top)
+            sums = sums + powers
+            store(scores, at, powers)
+        scale = splat(1 / total(sums))
+        for at in range(first, first + count, LANES):
+            store(scores, at, load(scores, at) * scale)

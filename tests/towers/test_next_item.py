@@ -137,12 +137,11 @@ def test_training_takes_one_pass_and_equals_scoring_row_by_row(tower, monkeypatc
     assert encoded == [34]
 
 
-def test_passes_and_buckets_of_any_size_give_the_same(monkeypatch):
+def test_passes_of_any_size_give_the_same(monkeypatch):
     model, log = Bench("tcan"), histories([0, 2, 9, 30, 80])
     batch = model.batch(log, requests(log, *some_requests(log)))
     whole = model.run(batch)
     monkeypatch.setattr(causal, "_EVENTS_A_PASS", 60)
-    monkeypatch.setattr(causal, "_PADDING_A_BUCKET", 3)
     parts = model.run(batch)
     torch.testing.assert_close(parts.query, whole.query, atol=1e-5, rtol=0)
     shown, expected = (output.interests["short"].attention for output in (parts, whole))

@@ -7,6 +7,7 @@ from recsys.model.causal import CausalTower, Sequences
 from recsys.model.tower import Shapes
 from recsys.ops.dense import Linear
 from recsys.ops.dropout import Dropout
+from recsys.ops.recurrent import recur
 
 
 class Recurrent(CausalTower):
@@ -19,5 +20,5 @@ class Recurrent(CausalTower):
         self.dropout, self.norm = Dropout(config.dropout), nn.LayerNorm(self.width)
 
     def encode(self, events: Tensor, sequences: Sequences) -> tuple[Tensor, None]:
-        states = sequences.padded(lambda x: self.gru(x)[0], self.dropout(events))
+        states = recur(self.gru, self.dropout(events), sequences.runs)
         return self.norm(self.out(self.dropout(states.index_select(0, sequences.read)))), None
