@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEER_VENV ?= .venv-peer
+RECTOOLS_VENV ?= .venv-rectools
 PRESET ?= hybrid
 # Set where an NVIDIA GPU answers. `make install GPU=` or `GPU=1` decides by hand.
 GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
@@ -9,7 +10,7 @@ BIN := $(VENV)/bin
 TORCH := $(if $(GPU),'torch==2.14.*',torch==2.13.0)
 TORCHREC := $(if $(GPU),'torchrec==1.9.*' 'fbgemm-gpu==1.9.*','torchrec==1.8.*' ./scripts/cpu-fbgemm)
 
-.PHONY: install demo test lint format peer benchmark test-gpu benchmark-gpu
+.PHONY: install demo test lint format peer peer-rectools benchmark test-gpu benchmark-gpu
 
 install: $(VENV)/.installed
 
@@ -50,12 +51,22 @@ $(PEER_VENV)/.installed:
 	$(PEER_VENV)/bin/pip install --quiet $(TORCH) fuxictr==2.3.10
 	touch $@
 
-benchmark: install peer
-	$(BIN)/python benchmarks/train.py --peer $(PEER_VENV)/bin/python
+# RecTools needs NumPy 1, and so another.
+peer-rectools: $(RECTOOLS_VENV)/.installed
+
+$(RECTOOLS_VENV)/.installed:
+	$(PYTHON) -m venv $(RECTOOLS_VENV)
+	$(RECTOOLS_VENV)/bin/pip install --quiet $(TORCH) 'rectools[torch]==0.19.0' pyarrow==20.0.0
+	touch $@
+
+# ARGS are sections and options. BEAUTY, the folder of that log, adds the comparison with RecTools.
+benchmark: install peer $(if $(BEAUTY),peer-rectools)
+	$(BIN)/python -m benchmarks $(ARGS) --fuxictr $(PEER_VENV)/bin/python \
+		$(if $(BEAUTY),--beauty $(BEAUTY) --rectools $(RECTOOLS_VENV)/bin/python)
 
 # Without a GPU, these two run the GPU's code on the CPU.
 test-gpu: install
 	$(BIN)/pytest tests/gpu
 
 benchmark-gpu: install peer
-	$(BIN)/python benchmarks/gpu.py --peer $(PEER_VENV)/bin/python
+	$(BIN)/python -m benchmarks.gpu --peer $(PEER_VENV)/bin/python

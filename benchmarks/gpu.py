@@ -1,6 +1,6 @@
 """Time training on one GPU, by the torch path and by Triton, beside FuxiCTR on the same rows.
 
-    python benchmarks/gpu.py --peer .venv-peer/bin/python     # or `make benchmark-gpu`
+    python -m benchmarks.gpu --peer .venv-peer/bin/python     # or `make benchmark-gpu`
 
 Ours is the trainer's own step, batch building included, but over plain tables, so that it needs
 no CUDA build of FBGEMM. Without a GPU the same code runs on the CPU, and Triton only under
@@ -18,8 +18,11 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from train import HERE, PEERS, prepare, run
 
+import recsys
+from benchmarks.suite.cases import PEERS, full_windows
+from benchmarks.suite.processes import SCRIPTS, run
+from benchmarks.suite.writing import write_log
 from recsys import config as configs
 from recsys.data.batch import KeyedJaggedTensor
 from recsys.data.dataset import Dataset
@@ -103,12 +106,12 @@ def measure(args: argparse.Namespace, folder: Path, preset: str, history: int) -
             results[path] = ours(dataset, config, args.warm_up, args.steps)
     if args.peer and preset in PEERS:
         torch.cuda.empty_cache()  # the peer gets the whole GPU
-        output, _ = run(
-            *(args.peer, HERE / "peer_fuxictr.py", "train", PEERS[preset], folder / "log"),
-            *("--history", history, "--seconds", args.seconds, "--device", DEVICE.type),
-        )
+        output = run(
+            *(args.peer, SCRIPTS / "peer_fuxictr.py", "train", PEERS[preset], folder / "log"),
+            *("--history", history, "--seconds", args.seconds, "--device", DEVICE.type, "--full"),
+        ).output
         print(output, end="", file=sys.stderr)  # every trial, for the record
-        peer = json.loads(output)["rows_per_s"]
+        peer = max(json.loads(output)[memory]["rows_per_s"] for memory in ("installed", "kept"))
     return [
         [f"`{preset}`", f"{history:,}", path, f"{rate:,.0f}", f"{loss:.4f}"]
         + ([f"{peer:,.1f}", f"{rate / peer:.1f}x"] if peer else ["", ""])
@@ -136,11 +139,11 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        run(
-            *(sys.executable, HERE / "full_windows.py", folder / "log", "--rows", args.rows),
-            *("--history", max(args.histories), "--users", args.users, "--items", args.items),
-        )
-        prepare(folder / "log", folder / "dataset")
+        held_out = dict.fromkeys(["valid_rows", "test_rows"], 1 + args.users * args.rows // 200)
+        log = full_windows(max(args.histories), args.users, args.rows, items=args.items, **held_out)
+        write_log(log, folder / "log")
+        split = json.loads((folder / "log" / "split.json").read_text())
+        recsys.prepare(folder / "log", folder / "dataset", **split)
         for preset in args.presets:
             for history in args.histories:
                 rows += measure(args, folder, preset, history)

@@ -52,7 +52,11 @@ SETTINGS = {
     "metrics": ["AUC"],
     "verbose": 0,
 }
-HASHES = {"ETA": {"hash_bits": 64}, "SDIM": {"num_hashes": 16, "hash_bits": 3}}
+OWN_SETTINGS = {
+    "DIN": {"attention_hidden_units": [32], "attention_hidden_activations": "ReLU"},
+    "ETA": {"hash_bits": 64},
+    "SDIM": {"num_hashes": 16, "hash_bits": 3, "l2_norm": True},
+}
 CORES = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
 
 
@@ -117,14 +121,16 @@ class Peer:
         torch.manual_seed(0)
         torch.set_num_threads(CORES)
         model = getattr(import_module("model_zoo.LongCTR"), args.model)
-        settings = SETTINGS | HASHES.get(args.model, {}) | {"num_heads": args.heads, "topk": args.k}
+        settings = SETTINGS | OWN_SETTINGS.get(args.model, {})
+        settings |= {"num_heads": args.heads, "topk": args.k}
         self.model = model(self.features, model_root=str(folder), gpu=gpu, **settings)
         assert self.model.device.type == ("cpu" if gpu < 0 else "cuda"), "it found no GPU"
         # `fit` would set these two.
         self.model._batch_index, self.model._max_gradient_norm = 0, 10.0
         # The search starts near the best number of events a batch, which is far lower for DIEN.
         events = 25_000 if args.model == "DIEN" else 400_000
-        self.batch_size = 2 ** max(0, round(np.log2(events / self.history)))
+        longest = pl.read_parquet(folder / "rows.parquet")["seq_len"].max()
+        self.batch_size = 2 ** max(0, round(np.log2(events / min(self.history, longest))))
 
     def loader(self, batch_size: int, workers: int) -> LongCTRDataLoader:
         files = (str(self.folder / f"{name}.parquet") for name in ("rows", "users", "items"))

@@ -8,6 +8,7 @@ import io
 import json
 import time
 from contextlib import redirect_stderr
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -23,7 +24,8 @@ from recsys.training.trainer import Trainer
 
 Figures = dict[str, Any]
 
-# Loads them now, in the process that jobs are forked from.
+# What would be imported on first use is loaded now, in the process that jobs are forked from.
+import_module("torchmetrics")
 for _name in ("prepare", "evaluate", "cluster", "export", "score"):
     getattr(recsys, _name)
 
@@ -127,6 +129,7 @@ def score_table(bundle: Path, rows: Path) -> Figures:
 
 def ask(bundle: Path, folder: Path, route: str, candidates: int, seconds: float) -> Figures:
     scorer, requests = recsys.Scorer(bundle), Requests(folder, candidates)
+    scorer.warm_up()
     routes = {"score": scorer.score, "recommend": scorer.recommend, "events": scorer.post}
     figures = latencies(lambda route, request: routes[route](request), requests, route, seconds)
     with counted() as work:

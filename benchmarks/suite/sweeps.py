@@ -66,10 +66,11 @@ def _offline(bench: Bench, case: Case) -> dict[str, str]:
 
 
 def _online(bench: Bench, case: Case, recommend: bool = True) -> dict[str, str]:
+    scored = bench("score", case)  # first, as it compiles what the server would have to
     served = bench("serve", case) if recommend else bench("serve", case, ["score"])
     row = {
         "preset": case.name,
-        "`score`, Python": timed(bench("score", case)),
+        "`score`, Python": timed(scored),
         "HTTP": timed(served),
         "p99 (requests)": f"{duration(served['p99_s'])} ({number(served['requests'])})",
         "a user's first": duration(served["first_s"]),

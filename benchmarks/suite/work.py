@@ -1,6 +1,6 @@
-"""The machine's peak speeds, and the least work that the model's equations ask for.
+"""The machine's peak speeds, and the work that a model's equations ask for.
 
-The count is a lower bound from shapes alone, whatever kernels do the work:
+The count is from shapes alone, whatever kernels do the work:
 
 - A multiply-add for each weight of the head and the towers, for each row; three in training.
 - A multiply-add for each dimension of each event in a tower's window; in TWIN, one for each head.
@@ -15,6 +15,7 @@ import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +26,7 @@ from torch import nn
 from recsys.data.batch import Batch
 from recsys.model.ranker import Ranker
 from recsys.model.towers.twin import Twin
+from recsys.ops import dense
 
 
 @dataclass
@@ -89,8 +91,9 @@ def peaks(folder: Path) -> dict[str, float]:
         (folder / "written").unlink()
 
     square, source, target = torch.rand(2048, 2048), torch.rand(1 << 26), torch.zeros(1 << 26)
-    # Which of their matrix products is faster depends on the processor.
-    product = min(least(lambda a=a: a @ a) for a in (square, square.numpy()))
+    # Which library's matrix product is fastest depends on the processor.
+    ways = (torch.mm, square), (dense.matmul, square), (np.matmul, square.numpy())
+    product = min(least(partial(multiply, matrix, matrix)) for multiply, matrix in ways)
     return {
         "flops_per_s": 2 * len(square) ** 3 / product,
         "bytes_per_s": 2 * source.nbytes / least(lambda: target.copy_(source)),
