@@ -61,10 +61,13 @@ def test_kernels_are_kept_where_they_can_be_and_run_even_if_nowhere(tmp_path):
     (tmp_path / "__pycache__").touch()  # a file: not even root can write below it
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
 
-    def run(home):
+    def run(home, *command):
         homes = {"HOME": str(tmp_path / home), "XDG_CACHE_HOME": str(tmp_path / home)}
-        return python("kernel.py", cwd=tmp_path, env=environment | homes)
+        return python(*command or ["kernel.py"], cwd=tmp_path, env=environment | homes)
 
     assert [run("home").stdout for _ in range(2)] == ["42 0\n", "42 1\n"]
+    upgrade = "from recsys.ops import compiling; compiling._version = lambda: '_next'; "
+    upgraded = run("home", "-c", upgrade + "import kernel")
+    assert upgraded.stdout == "42 0\n"
     nowhere = run("__pycache__")
     assert nowhere.stdout == "42 0\n" and "NUMBA_CACHE_DIR" in nowhere.stderr

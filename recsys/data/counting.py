@@ -9,7 +9,7 @@ from recsys.data.matching import item_keys, spans_of
 from recsys.data.rows import Rows
 from recsys.data.sources import Learned, Reader, Recent, Source, Spans
 from recsys.data.store import NEGATIVE, SECOND, Array, Bags, Catalog, Histories, offsets_of
-from recsys.ops.simd import kernel
+from recsys.ops.kernels import kernel
 
 # Matches are counted by age: under a minute, half an hour, a day, a week, 30 days, 120, older.
 HORIZONS = np.array([60, 1800, 86_400, 7 * 86_400, 30 * 86_400, 120 * 86_400]) * SECOND

@@ -7,7 +7,7 @@ import numpy as np
 from recsys.data.rows import Rows, search_ranges
 from recsys.data.sources import Learned, Reader, Source, Spans
 from recsys.data.store import Array, Bags, Catalog, Histories, offsets_of
-from recsys.ops.simd import kernel
+from recsys.ops.kernels import kernel
 
 _PLACE_BITS = 32  # an index entry is `key << 32 | place in the user's history`
 

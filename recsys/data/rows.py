@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from recsys.data.store import Array, Histories, offsets_of
-from recsys.ops.simd import kernel
+from recsys.ops.kernels import kernel
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from recsys.data.rows import runs_of
 from recsys.data.store import Array
 from recsys.evaluation import click, ranking
-from recsys.ops.simd import kernel
+from recsys.ops.kernels import kernel
 
 RESAMPLES = 1000
 _MOST_UNITS = 8192  # more users are dealt out to so many groups, which are resampled instead

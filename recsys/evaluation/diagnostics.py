@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from recsys.data.store import Array, Bags
-from recsys.model.context import at
 from recsys.model.tower import Attention
+from recsys.ops.indexed import at
 from recsys.ops.noise import keyed
 
 TOP = 10  # events of full attention, and results of a request

@@ -18,8 +18,8 @@ from recsys.errors import UserError
 from recsys.evaluation.bands import by_history_length
 from recsys.ops.dense import linear
 from recsys.ops.indexed import dot
+from recsys.ops.kernels import parallel_kernel, threads
 from recsys.ops.paths import path_of
-from recsys.ops.simd import parallel_kernel, threads
 
 CUTOFFS = (1, 5, 10, 20)
 METRICS = dict.fromkeys([*(f"{m}@{k}" for k in CUTOFFS for m in ("hr", "ndcg")), "mrr"], 1)

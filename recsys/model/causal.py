@@ -17,11 +17,11 @@ from torch import Tensor
 from recsys.config.towers import CausalConfig
 from recsys.data.rows import runs_of
 from recsys.data.store import offsets_of, ranges
-from recsys.model.context import Context, History, at
+from recsys.model.context import Context, History
 from recsys.model.sharing import Prefixes
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops import Array
-from recsys.ops.indexed import gather
+from recsys.ops.indexed import at, gather
 from recsys.ops.windows import Windows
 
 _EVENTS_A_PASS = 1 << 14  # bounds the memory of scoring

@@ -15,8 +15,7 @@ from recsys.data.inputs import AGE_BUCKETS
 from recsys.data.sources import Source
 from recsys.data.store import SECOND
 from recsys.ops import Array
-from recsys.ops.indexed import at as at
-from recsys.ops.indexed import gather, pool
+from recsys.ops.indexed import at, gather, pool
 from recsys.ops.search import Bias, top_k, window_positions
 
 

@@ -11,18 +11,9 @@ from torch import Tensor
 
 from recsys.ops import Array
 from recsys.ops.indexed import gather
+from recsys.ops.kernels import kernel, parallel_kernel
 from recsys.ops.paths import path_of
-from recsys.ops.simd import (
-    LANES,
-    if_greater,
-    in_lanes,
-    kernel,
-    load,
-    parallel_kernel,
-    splat,
-    store,
-    total,
-)
+from recsys.ops.simd import LANES, if_greater, in_lanes, load, splat, store, total
 from recsys.ops.simd_math import add_product, scratch
 from recsys.ops.windows import Windows, in_whole_lanes, launch
 

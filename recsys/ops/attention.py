@@ -7,8 +7,9 @@ from torch import Tensor
 
 from recsys.ops import attention_cpu
 from recsys.ops.indexed import check_rows, dot, masked_softmax, pool, spread
+from recsys.ops.kernels import arrays, fixed, threads
 from recsys.ops.paths import path_of
-from recsys.ops.simd import LANES, arrays, fixed, in_lanes, threads
+from recsys.ops.simd import LANES, in_lanes
 
 Rows = tuple[Tensor, Tensor]  # a table [U, width], and each event's row there [R, K]
 

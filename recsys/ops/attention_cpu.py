@@ -10,22 +10,9 @@ from numba import prange
 
 from recsys.ops import Array
 from recsys.ops.indexed_cpu import add_product, add_scaled, copy, fetch_ahead, zero
-from recsys.ops.simd import (
-    LANES,
-    constant,
-    exp,
-    item,
-    kernel,
-    largest,
-    load,
-    load_one,
-    maximum,
-    parallel_kernel,
-    registers,
-    splat,
-    store,
-    total,
-)
+from recsys.ops.kernels import constant, item, kernel, parallel_kernel
+from recsys.ops.simd import LANES, largest, load, load_one, maximum, registers, splat, store, total
+from recsys.ops.simd_math import exp
 
 
 class Events(NamedTuple):

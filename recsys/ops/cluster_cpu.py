@@ -6,7 +6,8 @@
 import numpy as np
 
 from recsys.ops import Array
-from recsys.ops.simd import LANES, kernel, load, scale_add, splat, store, total
+from recsys.ops.kernels import kernel
+from recsys.ops.simd import LANES, load, scale_add, splat, store, total
 
 SAMPLE = 64  # points for each centre that k-means is fitted on
 ROUNDS = 8

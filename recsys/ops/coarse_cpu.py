@@ -6,17 +6,13 @@ import numpy as np
 from numba import prange
 
 from recsys.ops import Array
+from recsys.ops.kernels import aligned, constant, fixed, kernel, parallel_kernel
 from recsys.ops.simd import (
     LANES,
-    aligned,
-    constant,
-    fixed,
-    kernel,
     largest,
     load,
     maximum,
     multiplies_bytes,
-    parallel_kernel,
     splat,
     store_low_bytes,
     total,
@@ -33,9 +29,7 @@ class Coarse(NamedTuple):
     """`exact[a] · exact[b]` is within `radius[a] * radius[b]` of their words' scaled product."""
 
     exact: Array  # [n, D] float32, in whole lanes
-    words: (
-        Array  # [n, D / 4] int32, four bytes each; `exact` if the processor has no use for that
-    )
+    words: Array  # [n, D / 4] int32, four bytes each; `exact` if the processor has no use for that
     bounds: Array  # [n, (scale, radius)]
     width: Any  # `fixed`: of `exact`
     word_count: Any  # and of `words`

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from recsys.ops import Array
-from recsys.ops.simd import kernel
+from recsys.ops.kernels import kernel
 
 
 class Dropout(nn.Dropout):

@@ -9,20 +9,17 @@ from numba import prange
 from torch import Tensor
 
 from recsys.ops import Array
+from recsys.ops.kernels import arrays, kernel, parallel_kernel, threads
 from recsys.ops.paths import path_of
 from recsys.ops.simd import (
     LANES,
-    arrays,
     greater,
     if_greater,
     in_lanes,
-    kernel,
     load,
     lowest_bit,
-    parallel_kernel,
     splat,
     store,
-    threads,
     total,
 )
 from recsys.ops.simd_math import add_product

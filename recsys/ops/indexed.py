@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from recsys.ops import indexed_cpu, indexed_torch
+from recsys.ops.kernels import arrays, fixed, threads
 from recsys.ops.paths import Path, path_of
-from recsys.ops.simd import arrays, fixed, in_lanes, threads
+from recsys.ops.simd import in_lanes
 
 
 def gather(table: Tensor, index: Tensor) -> Tensor:

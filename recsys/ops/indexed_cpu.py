@@ -6,21 +6,8 @@ import numpy as np
 from numba import prange
 
 from recsys.ops import Array
-from recsys.ops.simd import (
-    LANES,
-    constant,
-    fetch,
-    inlined,
-    item,
-    kernel,
-    load,
-    load_one,
-    parallel_kernel,
-    registers,
-    splat,
-    store,
-    total,
-)
+from recsys.ops.kernels import constant, inlined, item, kernel, parallel_kernel
+from recsys.ops.simd import LANES, fetch, load, load_one, registers, splat, store, total
 
 _AHEAD = 16  # table rows fetched ahead of their use
 

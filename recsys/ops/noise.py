@@ -3,7 +3,7 @@
 import numpy as np
 
 from recsys.ops import Array
-from recsys.ops.simd import kernel
+from recsys.ops.kernels import kernel
 
 # SplitMix64
 _STEP = np.uint64(0x9E3779B97F4A7C15)

@@ -12,7 +12,8 @@ import numpy as np
 from numba import prange
 
 from recsys.ops import Array
-from recsys.ops.simd import LANES, inlined, kernel, load, parallel_kernel, splat, store, total
+from recsys.ops.kernels import inlined, kernel, parallel_kernel
+from recsys.ops.simd import LANES, load, splat, store, total
 from recsys.ops.simd_math import add_product, scratch, sigmoid, tanh
 
 _BLOCK = 16

@@ -9,8 +9,10 @@ from torch import Tensor
 from recsys.ops import Array, search_cpu, search_torch
 from recsys.ops.coarse_cpu import coarse
 from recsys.ops.indexed import check_rows
+from recsys.ops.kernels import arrays, threads
 from recsys.ops.paths import path_of
-from recsys.ops.simd import LANES, arrays, in_lanes, threads
+from recsys.ops.scan_cpu import Terms
+from recsys.ops.simd import LANES, in_lanes
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def _search_compiled(
     search_cpu.search(
         *map(coarse, arrays(in_lanes(queries.flatten(0, 1)), in_lanes(keys))),
         tuple(arrays(slots.int(), start, stop)),
-        search_cpu.Terms(*arrays(*terms)),
+        Terms(*arrays(*terms)),
         tiles,
         found.numpy(),
         count,

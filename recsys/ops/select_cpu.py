@@ -5,18 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys.ops import Array
-from recsys.ops.simd import (
-    LANES,
-    aligned,
-    if_greater,
-    item,
-    kernel,
-    load,
-    maximum,
-    order,
-    splat,
-    store,
-)
+from recsys.ops.kernels import aligned, item, kernel
+from recsys.ops.simd import LANES, if_greater, load, maximum, order, splat, store
 
 _EMPTY = np.iinfo(np.int64).min
 _POSITION = 0xFFFFFFFF
@@ -27,24 +17,29 @@ class Best(NamedTuple):
 
     entries: Array  # [room, LANES] int64: a score's bits above a position, to be sorted as one
     held: Array  # [LANES]
-    floor: Array  # [LANES] only a greater score can still be among the best
-    maxima: Array  # [groups, LANES] a score that some event of each group is known to reach
+    floor: Array  # [LANES] only greater scores are held
+    guess: Array  # [LANES] the floor, as far as `raise_floor` set it: rankings hold above that
+    maxima: Array  # [groups, LANES] a score that some event of each group should reach
+    taken: Array  # [N] a flag for each event, clear between rows
     k: int
 
 
 @kernel
-def new_best(k: int) -> Best:
+def new_best(k: int, events: int) -> Best:
     groups = 1
     while groups < 2.5 * k:
         groups *= 2
     entries, maxima = aligned(2 * k + LANES, LANES, np.int64), aligned(groups, LANES, np.float32)
-    return Best(entries, np.empty(LANES, np.int64), np.empty(LANES, np.float32), maxima, k)
+    floor, guess = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    held, taken = np.empty(LANES, np.int64), np.zeros(events, np.uint8)
+    return Best(entries, held, floor, guess, maxima, taken, k)
 
 
 @kernel
 def clear(best: Best) -> None:
     best.held.fill(0)
     best.floor.fill(-np.inf)
+    best.guess.fill(-np.inf)
     best.maxima.fill(-np.inf)
 
 
@@ -52,6 +47,11 @@ def clear(best: Best) -> None:
 def _in_order(bits: int) -> int:
     """A float32's bits, as an int32 that sorts as the float does; and back."""
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@kernel
+def _score_of(entry: int) -> np.float32:
+    return np.int32(_in_order(entry >> 32)).view(np.float32)
 
 
 @kernel
@@ -74,10 +74,10 @@ def offer(best: Best, scores: Array, pairs: Array, newest: int) -> None:
 
 
 @kernel
-def raise_floor(best: Best) -> None:
-    """Bisect, in all lanes at once, for a high score that `k` of the groups' maxima exceed."""
-    maxima, nothing, one, enough = best.maxima, splat(-np.inf), splat(1), splat(best.k - 0.5)
-    low, high, floor = splat(np.inf), nothing, load(best.floor, 0)
+def raise_floor(best: Best, depth: int) -> None:
+    """Bisect, in all lanes at once, for a high score that `depth` of the groups' maxima exceed."""
+    maxima, nothing, one, enough = best.maxima, splat(-np.inf), splat(1), splat(depth - 0.5)
+    low, high, floor = splat(np.inf), nothing, load(best.guess, 0)
     for at in range(0, maxima.size, LANES):
         value = load(maxima, at)
         high = maximum(value, high)
@@ -88,7 +88,8 @@ def raise_floor(best: Best) -> None:
             above = if_greater(load(maxima, at), middle, above + one, above)
         floor = if_greater(above, enough, maximum(middle, floor), floor)
         low, high = if_greater(above, enough, middle, low), if_greater(above, enough, high, middle)
-    store(best.floor, 0, floor)
+    store(best.guess, 0, floor)
+    store(best.floor, 0, maximum(floor, load(best.floor, 0)))
 
 
 @kernel
@@ -113,24 +114,34 @@ def rank(best: Best) -> None:
             gap, merged, offset = merged - run, merged // 2, run
         run //= 2
     for lane in range(LANES):
-        if held[lane] >= best.k:
-            last = np.int32(_in_order(entries[best.k - 1, lane] >> 32)).view(np.float32)
-            held[lane], best.floor[lane] = best.k, max(best.floor[lane], last)
+        held[lane] = min(held[lane], best.k)
+        while held[lane] and _score_of(entries[held[lane] - 1, lane]) <= best.guess[lane]:
+            held[lane] -= 1
+        if held[lane] == best.k:
+            best.floor[lane] = _score_of(entries[best.k - 1, lane])
 
 
 @kernel
-def take_turns(best: Best, lane: int, heads: int, taken: Array, out: Array) -> None:
-    """Merge the heads' rankings into `out`. `taken` is a flag for each event, left all clear."""
-    entries, held, count = best.entries, best.held, 0
-    for place in range(len(out)):
+def take_turns(best: Best, lane: int, heads: int, out: Array) -> int:
+    """Merge the heads' rankings into `out`.
+
+    The result is the number of turns; or more than `k`, if a floor proved too high for that.
+    """
+    entries, held, taken = best.entries, best.held, best.taken
+    count, turns, short = 0, 0, False
+    while count < len(out) and turns < len(out):
         for head in range(lane, lane + heads):
-            if count < len(out) and place < held[head]:
-                position = entries[place, head] & _POSITION
+            if count < len(out) and turns < held[head]:
+                position = entries[turns, head] & _POSITION
                 out[count] = position
                 count += 1 - taken[position]
                 taken[position] = 1
+            elif count < len(out):
+                short = True
+        turns += 1
     for i in range(len(out)):
         if i < count:
             taken[out[i]] = 0
-        else:  # only scores that are not numbers leave a gap
+        else:  # under a safe floor, only scores that are not numbers leave a gap
             out[i] = -1
+    return len(out) + 1 if short else turns

@@ -10,9 +10,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
-import numpy as np
-import torch
 import torch.nn.functional as F
 from llvmlite import ir
 from numba import types
@@ -21,27 +18,12 @@ from numba.core.registry import cpu_target
 from numba.extending import models, overload, register_model
 from torch import Tensor
 
-from recsys.ops.compiling import compiled
+from recsys.ops.kernels import constant, inlined, intrinsic
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
-
-intrinsic: Any = numba.extending.intrinsic  # its own types count the typing context as an argument
-kernel = compiled(error_model="numpy")
-inlined = compiled(error_model="numpy", forceinline=True)
-parallel_kernel = compiled(parallel=True)
-
-
-def threads() -> int:
-    """Give this thread's next kernel as many threads as torch has, and return the count."""
-    wanted = torch.get_num_threads()
-    count = min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-    numba.set_num_threads(count)
-    if torch.get_num_threads() != wanted:  # starting Numba's pool resets the shared OpenMP count
-        torch.set_num_threads(wanted)
-    return int(count)
 
 
 def in_lanes(vectors: Tensor) -> Tensor:
@@ -50,28 +32,10 @@ def in_lanes(vectors: Tensor) -> Tensor:
     return F.pad(vectors, (0, missing)) if missing else vectors
 
 
-def arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
-
-
 @cache
 def multiplies_bytes() -> bool:
     """Whether the processor that Numba compiles for has AVX-512 VNNI, for `scale_add` of bytes."""
     return "+avx512vnni" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-
-
-@cache
-def fixed(number: int) -> Any:
-    """A number carried in a type, for `constant`: a kernel is then compiled for each one it meets.
-
-    A loop over a row of four vectors is several times faster once its length is known.
-    """
-    return np.empty(0, [("size", np.uint8, (number,))])  # records are quick to dispatch on
-
-
-@intrinsic
-def constant(_: Any, number: Any) -> Any:
-    return types.int64(number), lambda *_: ir.IntType(64)(number.dtype.size)
 
 
 @intrinsic
@@ -169,17 +133,6 @@ def prefetch(builder: Any, data: Any, offset: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
-@intrinsic
-def item(_: Any, array: Any, offset: Any) -> Any:
-    """One value of an array of any type, without Numba's allowance for a negative index."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        return builder.load(builder.gep(data, [values[1]]))
-
-    return array.dtype(array, types.int64), generate
-
-
 @_instruction(_lanes, None, types.int64)
 def load_one(builder: Any, data: Any, offset: Any) -> Any:
     """`data[offset]` in every lane."""
@@ -265,22 +218,10 @@ def largest(builder: Any, value: Any) -> Any:
 
 
 @_instruction(_lanes, _lanes)
-def _as_exponent(builder: Any, value: Any) -> Any:
+def as_exponent(builder: Any, value: Any) -> Any:
+    """The power of two whose exponent's bits are the lowest of `value`."""
     bits = builder.shl(builder.bitcast(value, _INTS), _INTS([23] * LANES))
     return builder.bitcast(bits, _VECTOR)
-
-
-@inlined
-def exp(x: Any) -> Any:
-    """For `x` of at most 0, within two roundings; 0 below -80. LLVM's goes a lane at a time."""
-    rounder = splat(1.5 * 2**23 + 127)  # adding it leaves a power of two's exponent lowest
-    rounded = x * splat(1.442695041) + rounder
-    twos = rounded - rounder
-    rest = x - twos * splat(0.693359375) + twos * splat(2.12194440e-4)  # ln 2, in two parts
-    series = splat(1 / 5040)
-    for factorial in (720, 120, 24, 6, 2, 1, 1):
-        series = series * rest + splat(1 / factorial)
-    return if_greater(splat(-80), x, splat(0), series * _as_exponent(rounded))
 
 
 @inlined
@@ -288,14 +229,6 @@ def fetch(table: Any, row: int, width: Any) -> None:
     """Prefetch a row of a table of `fixed` width."""
     for column in range(0, constant(width), LANES):
         prefetch(table, row * constant(width) + column)
-
-
-@kernel
-def aligned(rows: int, columns: int, dtype: Any) -> Any:
-    """As `np.empty`, but starting on a cache line: a vector across two costs two loads."""
-    room = np.empty(rows * columns + 64, dtype)
-    first = -np.int64(room.ctypes.data) % 64 // room.itemsize
-    return room[first : first + rows * columns].reshape(rows, columns)
 
 
 def _define(symbol: Any, name: str) -> None:
@@ -308,3 +241,4 @@ def _define(symbol: Any, name: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

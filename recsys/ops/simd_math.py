@@ -1,25 +1,12 @@
 """Activations and a small matrix product, for kernels that keep their operands in the cache."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from recsys.ops import Array
-from recsys.ops.simd import (
-    LANES,
-    _define,
-    aligned,
-    exp,
-    if_greater,
-    inlined,
-    kernel,
-    load,
-    splat,
-    store,
-)
-
-_define(operator.truediv, "fdiv")
+from recsys.ops.kernels import aligned, inlined, kernel
+from recsys.ops.simd import LANES, as_exponent, if_greater, load, splat, store
 
 
 @kernel
@@ -29,6 +16,19 @@ def scratch(rows: int, columns: int) -> Array:
     for at in range(0, room.size, LANES):
         store(room, at, splat(0))
     return room
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """For `x` of at most 0, within two roundings; 0 below -80. LLVM's goes a lane at a time."""
+    rounder = splat(1.5 * 2**23 + 127)  # adding it leaves a power of two's exponent lowest
+    rounded = x * splat(1.442695041) + rounder
+    twos = rounded - rounder
+    rest = x - twos * splat(0.693359375) + twos * splat(2.12194440e-4)  # ln 2, in two parts
+    series = splat(1 / 5040)
+    for factorial in (720, 120, 24, 6, 2, 1, 1):
+        series = series * rest + splat(1 / factorial)
+    return if_greater(splat(-80), x, splat(0), series * as_exponent(rounded))
 
 
 @inlined

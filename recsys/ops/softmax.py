@@ -10,19 +10,10 @@ from torch import Tensor
 
 from recsys.ops import Array
 from recsys.ops.dense import linear, matmul
+from recsys.ops.kernels import parallel_kernel, threads
 from recsys.ops.paths import path_of
-from recsys.ops.simd import (
-    LANES,
-    exp,
-    largest,
-    load,
-    maximum,
-    parallel_kernel,
-    splat,
-    store,
-    threads,
-    total,
-)
+from recsys.ops.simd import LANES, largest, load, maximum, splat, store, total
+from recsys.ops.simd_math import exp
 
 
 def shared_softmax_loss(queries: Tensor, keys: Tensor, own: Tensor, column: Tensor) -> Tensor:

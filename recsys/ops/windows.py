@@ -15,19 +15,10 @@ from torch import Tensor
 
 from recsys.ops import Array
 from recsys.ops.indexed import pool
+from recsys.ops.kernels import arrays, kernel, parallel_kernel, threads
 from recsys.ops.paths import path_of
 from recsys.ops.search import window_positions
-from recsys.ops.simd import (
-    LANES,
-    arrays,
-    in_lanes,
-    kernel,
-    load,
-    parallel_kernel,
-    splat,
-    store,
-    threads,
-)
+from recsys.ops.simd import LANES, in_lanes, load, splat, store
 
 _MOST_PARTS, _LEAST_WINDOWS = 32, 8
 

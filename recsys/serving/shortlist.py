@@ -16,7 +16,7 @@ from torch import Tensor
 from recsys.data.store import Array, Bags
 from recsys.model.ranker import Output
 from recsys.ops.compiling import compiled
-from recsys.ops.simd import parallel_kernel, threads
+from recsys.ops.kernels import parallel_kernel, threads
 from recsys.serving.bundle import Bundle
 
 _OWN, _RANDOM = 512, 192  # items ranked first: the user's most frequent, and a fixed sample

@@ -94,6 +94,16 @@ def test_rounding_to_bytes_changes_nothing(monkeypatch, keys, in_bytes):
         assert chosen(top_k(*scan, 50, each)) == by_definition(*scan, 50, each)
 
 
+def test_heads_that_agree_after_many_that_differ_still_find_k():
+    """The scan has by then come to expect few turns."""
+    torch.manual_seed(0)
+    queries, keys = (torch.randint(-99, 99, shape).float() for shape in ((900, 4, 16), (400, 16)))
+    queries[-3:] = queries[-3:, :1]
+    scan = queries, keys, torch.arange(400), torch.zeros(900).long(), torch.full((900,), 400)
+    exact = top_k(queries.double(), keys.double(), *scan[2:], 40)
+    assert chosen(top_k(*scan, 40)) == chosen(exact)
+
+
 def test_a_short_window_beside_a_long_one_yields_only_its_own_events():
     keys, slots = torch.ones(1, 8), torch.zeros(10_003, dtype=torch.int32)
     start, stop = torch.tensor([0, 3]), torch.tensor([3, 10_003])

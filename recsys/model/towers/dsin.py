@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from recsys.config.towers import DsinConfig
 from recsys.data.store import SECOND
 from recsys.errors import UserError
-from recsys.model.context import Context, History, at
+from recsys.model.context import Context, History
 from recsys.model.layers import mlp
 from recsys.model.sharing import distinct_windows, one_of_each
 from recsys.model.tower import Attention, Interest, Shapes, Tower
 from recsys.ops.dense import Linear
-from recsys.ops.indexed import dot, masked_softmax, pool
+from recsys.ops.indexed import at, dot, masked_softmax, pool
 from recsys.ops.recurrent import peephole_lstm
 from recsys.ops.search import window_positions
 

@@ -7,11 +7,12 @@ from torch import Tensor, nn
 
 from recsys.config.towers import TwinConfig
 from recsys.data.sources import Source
-from recsys.model.context import Context, History, age_edges, at
+from recsys.model.context import Context, History, age_edges
 from recsys.model.esu import by_head, over_events
 from recsys.model.layers import near_identity
 from recsys.model.tower import Interest, Shapes, Tower
 from recsys.ops.dense import matmul
+from recsys.ops.indexed import at
 from recsys.ops.search import Bias
 
 
