@@ -25,15 +25,19 @@ from recsys.ops.indexed import at, gather
 from recsys.ops.windows import Windows
 
 _EVENTS_A_PASS = 1 << 14  # bounds the memory of scoring
+_ROUND = 64
 _NO_GAP = torch.iinfo(torch.int64).max
 
 
 class Sequences:
-    """Runs of a history's events, end to end with no padding. Each is a row's whole window."""
+    """Runs of a history's events, end to end. Each is a row's whole window."""
 
     def __init__(self, history: History, rows: Array, read: Array) -> None:
         start, stop = history.host_windows[:, rows]
-        lengths, ends = stop - start, offsets_of(stop - start)
+        spare = 0, _spare(int((stop - start).sum()))  # runs of one event, which nobody reads
+        lengths = np.pad(stop - start, spare, constant_values=1)
+        start, rows = (np.pad(each, spare, "edge") for each in (start, rows))
+        read, ends = np.pad(read, (0, _spare(len(read))), "edge"), offsets_of(lengths)
         self.history, self.runs = history, Windows(ends[:-1], ends[1:])
         self.longest = self.runs.width
         self.every = torch.arange(int(ends[-1]), device=history.start.device)
@@ -67,6 +71,11 @@ class Sequences:
             back = 1 << power
             units = torch.where(self.place < back, units, units.minimum(units.roll(back)))
         return times, units
+
+
+def _spare(count: int) -> int:
+    """Sizes are rounded up, since oneDNN compiles a product anew for each size that it meets."""
+    return -count % _ROUND if count > 8 * _ROUND else 0
 
 
 class CausalTower(Tower):

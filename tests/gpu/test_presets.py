@@ -5,7 +5,6 @@ from collections import Counter
 import pytest
 import torch
 
-from recsys.model.causal import CausalTower
 from recsys.ops.paths import forced
 from tests.bench import PRESETS, Bench
 from tests.gpu import pretend
@@ -54,8 +53,7 @@ def test_a_step_mixes_no_devices_and_waits_only_where_it_must(case):
         waited = Counter(waits)
         results = on_host(results)
     torch.testing.assert_close(results, expected, **CLOSE)
-    causal = any(isinstance(tower, CausalTower) for tower in model.model.towers)
-    assert sum(waited.values()) <= WAITS.get(preset, 0) or causal, waited
+    assert sum(waited.values()) <= WAITS.get(preset, 0), waited
 
 
 def test_that_check_notices_planted_faults():

@@ -137,13 +137,19 @@ def test_training_takes_one_pass_and_equals_scoring_row_by_row(tower, monkeypatc
     assert encoded == [34]
 
 
-def test_passes_of_any_size_give_the_same(monkeypatch):
-    model, log = Bench("tcan"), histories([0, 2, 9, 30, 80])
+@pytest.mark.parametrize("preset", ["tcan", "gru4rec"])
+def test_passes_of_any_size_give_the_same(preset, monkeypatch):
+    model, log = Bench(preset), histories([0, 2, 9, 30, 80])
     batch = model.batch(log, requests(log, *some_requests(log)))
     whole = model.run(batch)
     monkeypatch.setattr(causal, "_EVENTS_A_PASS", 60)
+    monkeypatch.setattr(causal, "_spare", lambda count: 3)
     parts = model.run(batch)
     torch.testing.assert_close(parts.query, whole.query, atol=1e-5, rtol=0)
+    gradients = (model.gradients(output.query.sin().sum()) for output in (parts, whole))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+    if preset == "gru4rec":
+        return
     shown, expected = (output.interests["short"].attention for output in (parts, whole))
     torch.testing.assert_close(shown.weights, expected.weights)
     real = shown.positions >= 0

@@ -34,10 +34,12 @@ class Caser(Tower):
             -self.length, 0, device=history.stop.device
         )
         positions.masked_fill_(positions < history.start[:, None], -1)
-        image = self.dropout(history.embed(positions) * self.width**0.5).mT  # [R, D, L]
-        features = [self.vertical(image).flatten(1)]
+        image = self.dropout(history.embed(positions) * self.width**0.5)  # [R, L, D]
+        features, events = [self.vertical(image.mT).flatten(1)], image.unbind(1)
         for height, filters in enumerate(self.horizontal, 1):
-            patches = image.unfold(2, height, 1).permute(0, 2, 3, 1).flatten(2)
+            slides = range(self.length - height + 1)  # `unfold` has a slow backward
+            patches = torch.cat([event for i in slides for event in events[i : i + height]], 1)
+            patches = patches.unflatten(1, (len(slides), -1))
             features.append(filters(patches).amax(1).relu())
         z = self.join(self.dropout(torch.cat(features, 1))).relu()
         interest = self.norm(self.out(torch.cat([z, context.user], 1)))
