@@ -49,7 +49,8 @@ generated() {
 }
 
 beauty-short() {
-  compare beauty beauty-short 1 popularity bpr-mf transrec gru4rec caser sasrec tisasrec tcan \
+  compare beauty beauty-short 1 popularity bpr-mf transrec gru4rec caser \
+    sasrec:model.towers.short.dropout=0.5,train.table_lr=0.05 tisasrec tcan \
     tcan:model.towers.{long=null,short=null,short.pretrain_epochs=0} \
     tcan:model.towers.short.intervals=false,model.towers.long.intervals=false \
     train.epochs=4 train.precision=bfloat16 train.validation_rows=5000

@@ -4,3 +4,4 @@ model:
   towers: {short: null, user: {type: bpr-mf}}
   widths: {user: 64}
 features: {user_id: true}
+train: {table_lr: 0.05}

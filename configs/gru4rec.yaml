@@ -3,3 +3,4 @@ extends: sasrec
 model:
   towers:
     short: {type: gru4rec, dropout: 0.5}
+train: {table_lr: 0.05}

@@ -4,3 +4,4 @@ model:
   towers: {short: null, everyone: {type: popularity}}
   widths: {item: 4}
   head: {similarity: dot}
+train: {table_lr: 0.05}
