@@ -25,3 +25,12 @@ def require_run(run: Path, data: Path | None) -> None:
     require(run, "run")
     if data:
         require(data, "dataset")
+
+
+def has_ended(run: Path) -> bool:
+    """Whether it is a run with its checkpoints, that no job is still training."""
+    return all(any(run.glob(name)) for name in (MARKS["run"], "metrics.json", "checkpoints/step-*"))
+
+
+def taken(run: Path) -> UserError:
+    return UserError(f"{run} already holds a run: choose another --out, or pass --resume")

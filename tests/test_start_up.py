@@ -4,12 +4,16 @@ import gc
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
+from typer.testing import CliRunner
 
 import recsys
+from recsys.cli import app
 
 LOADED = "sorted({'torch', 'polars', 'numba'} & set(sys.modules))"
+COMMAND = f"import atexit, sys; atexit.register(lambda: print({LOADED})); import recsys.__main__"
 KERNEL = """
 from recsys.ops.compiling import compiled
 
@@ -41,11 +45,26 @@ def python(*arguments, **options):
     ],
 )
 def test_a_slip_is_told_before_anything_heavy_loads(command, message, tmp_path):
-    code = f"import atexit, sys; atexit.register(lambda: print({LOADED})); import recsys.__main__"
-    done = python("-c", code, *command.split(), cwd=tmp_path)
+    done = python("-c", COMMAND, *command.split(), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "[]\n")
     assert message in done.stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_so_is_an_ended_run_unless_it_may_be_resumed(tmp_path, monkeypatch):
+    for name in ("a/manifest.json", "b/run.json", "b/metrics.json", "b/checkpoints/step-1/x"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    command = ["train", "twin", "--data", str(tmp_path / "a"), "--out", str(tmp_path / "b")]
+    done = python("-c", COMMAND, *command)
+    assert (done.returncode, done.stdout) == (2, "[]\n")
+    assert "b already holds a run" in done.stderr
+
+    trained = mock.Mock(return_value={"train": {}, "valid": {}})
+    monkeypatch.setitem(vars(recsys), "train", trained)
+    CliRunner().invoke(app, [*command, "--resume"])
+    CliRunner().invoke(app, command, env={"RECSYS_JOB_ID": "a retry"})
+    assert [call.kwargs["resume"] for call in trained.call_args_list] == [True, False]
 
 
 def test_loading_a_function_leaves_the_collector_as_it_was(monkeypatch):

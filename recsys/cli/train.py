@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import recsys
-from recsys.folders import require
+from recsys.folders import has_ended, require, taken
 
 
 def train(
@@ -29,7 +29,10 @@ def train(
     settings = load(config, overrides or ())  # before torch loads, so that a slip is told at once
     if "RANK" not in os.environ:  # ranks meet first, so that all learn of a folder that one lacks
         require(data, "dataset")
-        if init and not out.expanduser().exists():
+        may_resume = resume or "RECSYS_JOB_ID" in os.environ  # a job's retry takes up its own run
+        if has_ended(folder := out.expanduser()) and not may_resume:
+            raise taken(folder)
+        if init and not folder.exists():
             require(init, "run")
     rank = os.environ.get("RANK", "0")
     try:

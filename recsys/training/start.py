@@ -15,6 +15,7 @@ from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.store import Array
 from recsys.errors import UserError
+from recsys.folders import taken
 from recsys.training.run import Run
 from recsys.training.world import World
 
@@ -127,7 +128,7 @@ def _locked(run: Run, resume: bool, retry: bool) -> Iterator[bool]:
     try:
         resuming = run.exists() and (resume or _restarted(run, retry))
         if run.steps() and not resuming:
-            raise UserError(f"{folder} already holds a run: choose another --out, or pass --resume")
+            raise taken(folder)
         if (folder / "metrics.json").exists() and not run.steps():
             raise UserError(f"{folder} is a run without its checkpoints: choose another --out")
         yield resuming
