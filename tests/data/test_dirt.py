@@ -56,6 +56,12 @@ def test_a_cut_off_json_line_is_reported(tmp_path, clean):
     assert "line 201" in report(dataset).dirt["malformed"].example
 
 
+def test_a_text_cut_inside_an_emoji_does_not_cost_its_json_line(tmp_path, clean):
+    path = tmp_path / "log.jsonl"
+    path.write_text(LOG.write_ndjson().replace("}", r',"review":"so good \ud83d"}', 1))
+    assert prepared(tmp_path, path, ignore=["review"]).fingerprint == clean
+
+
 def test_rows_that_differ_anywhere_are_not_duplicates(tmp_path):
     twice = pl.concat([LOG.with_columns(slot=1), LOG.with_columns(slot=2)])
     assert prepared(tmp_path, twice).meta.events == 400

@@ -10,7 +10,6 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-from pydantic_core import from_json
 
 from recsys.data.codec.rules import REQUIRED, Label
 from recsys.data.codec.values import ROLES, column_name
@@ -135,9 +134,9 @@ class Reader:
             while lines := list(islice(numbered, BATCH // 16)):
                 numbers, records = [], []
                 for number, line in lines:
-                    try:
-                        record = from_json(line, cache_strings="keys")
-                    except ValueError:
+                    try:  # faster parsers refuse half an emoji, even in a column that is not read
+                        record = json.loads(line)
+                    except (ValueError, RecursionError):
                         record = None
                     if isinstance(record, dict):
                         numbers.append(number)
