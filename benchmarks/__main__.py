@@ -71,10 +71,8 @@ def write_docs(results: Path, names: list[str]) -> None:
         text = SECTIONS[name](bench := Bench(results))
         if bench.missing:
             print(f"{name} is left as it was: it lacks {bench.missing[0]}", file=sys.stderr)
-        elif name != "all-commands":
-            page = markdown.filled(page, name, text)
-        else:  # the same table, with more rows
-            page = markdown.filled(page, "commands", text)
+        else:  # `all-commands` is the table of `commands`, with more rows
+            page = markdown.filled(page, name.removeprefix("all-"), text)
     PAGE.write_text(page)
     if figure := plot.svg(Bench(results)):
         PAGE.with_suffix(".svg").write_text(figure)

@@ -9,11 +9,13 @@ LOG is a folder with events.parquet and items.parquet. Models, loader and traini
 FuxiCTR's own, unchanged, and sized as our presets. Any other choice went the peer's way:
 
 - Its batch size is searched for, and then its use of the cores (batches built in line or by a
-  worker). The best trial is reported.
+  worker). The best trial is reported. Only the machine's memory, or 16,384 rows, ends the search
+  while the rate still rises.
 - Its tables hold only the items that occur in the log, since dense Adam pays for every row.
 - It has no user or time embedding, dropout, batch norm, regulariser or cross feature to compute.
 - Reading the log, starting workers, a first step and validation are not timed.
-- Scoring is timed at its best number of candidates a call, with and without its batch building.
+- Scoring is timed at its best number of candidates a call, within half a million events a call.
+  `model_seconds` leaves its batch building out.
 
 Long histories cost the peer many page faults, and it is faster if glibc keeps freed memory. So it
 is timed twice: `installed`, as a user has it, and `kept`, whose search starts at the first's best.
@@ -24,6 +26,7 @@ import argparse
 import ctypes
 import json
 import os
+import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -58,6 +61,7 @@ OWN_SETTINGS = {
     "SDIM": {"num_hashes": 16, "hash_bits": 3, "l2_norm": True},
 }
 CORES = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def keep_freed_memory() -> None:
@@ -129,8 +133,9 @@ class Peer:
         self.model._batch_index, self.model._max_gradient_norm = 0, 10.0
         # The search starts near the best number of events a batch, which is far lower for DIEN.
         events = 25_000 if args.model == "DIEN" else 400_000
-        longest = pl.read_parquet(folder / "rows.parquet")["seq_len"].max()
-        self.batch_size = 2 ** max(0, round(np.log2(events / min(self.history, longest))))
+        lengths = pl.read_parquet(folder / "rows.parquet")["seq_len"]
+        self.batch_size = 2 ** max(0, round(np.log2(events / min(self.history, lengths.max()))))
+        self.limit, self.largest = min(16_384, len(lengths)), 0
 
     def loader(self, batch_size: int, workers: int) -> LongCTRDataLoader:
         files = (str(self.folder / f"{name}.parquet") for name in ("rows", "users", "items"))
@@ -148,6 +153,10 @@ class Peer:
 
     def train(self) -> dict[str, object]:
         def trial(batch_size: int, workers: int, threads: int) -> float:
+            peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            if 0 < self.largest < batch_size and peak * batch_size / self.largest > 0.9 * MEMORY:
+                return 0.0  # the kernel would kill it
+            self.largest = max(self.largest, batch_size)
             torch.set_num_threads(threads)
             batches = chain.from_iterable(repeat(self.loader(batch_size, workers)))
 
@@ -165,7 +174,9 @@ class Peer:
 
         self.model.train()
         workers = 1 if self.model.device.type == "cpu" else max(1, CORES - 1)  # to keep a GPU fed
-        size, rates = best_size(lambda size: trial(size, workers, CORES), self.batch_size, 16_384)
+        size, rates = best_size(
+            lambda size: trial(size, workers, CORES), self.batch_size, self.limit
+        )
         self.batch_size = size
         trials = {(size, workers, CORES): rate for size, rate in rates.items()}
         for setting in {(size, 0, CORES), (size, 1, max(1, CORES - 1))} - set(trials):
@@ -202,8 +213,10 @@ class Peer:
             seconds = time.perf_counter() - start
             return {"seconds": seconds, "model_seconds": in_model, "batch_size": size}
 
-        # Its rate has two peaks, one where a call fits the cache, so every size is tried.
+        # Its rate has two peaks, one where a call fits the cache, so each size is tried, up to
+        # half a million events a call. Its DIEN fails on a single row.
         sizes = [n for n in (1, 2, 5, 10, 20, 50, 100, 250, count) if n * self.history <= 500_000]
+        sizes = sizes[self.args.model == "DIEN" :]
         rates = {n: self.rate(partial(call, n), self.args.seconds / 5) for n in sizes or [1]}
         best, *others = sorted(rates, key=rates.__getitem__, reverse=True)
         return min(map(request, [best, best, *others[:1]]), key=lambda found: found["seconds"])

@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -82,4 +83,4 @@ class Bench:
         print(f": took {took:.1f} s", file=sys.stderr)
         if work := [kind for kind in ("flops", "bytes", "written") if figures.get(kind)]:
             figures["limit_s"] = max(figures[kind] / machine[f"{kind}_per_s"] for kind in work)
-        return figures | {"took_s": took}
+        return figures | {"took_s": took, "at": datetime.now(UTC).isoformat(timespec="seconds")}

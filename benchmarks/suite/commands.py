@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from benchmarks.suite.bench import Bench
 from benchmarks.suite.cases import Case
-from benchmarks.suite.markdown import duration, gigabytes, table
+from benchmarks.suite.markdown import duration, gigabytes, table, timed
 from recsys import config
 
 _TRAIN = ["-m", "recsys", "train", "twin", "--data", "DATASET", "--out", "RUN"]
@@ -35,9 +35,7 @@ def commands(bench: Bench, presets: Iterable[str] = ("twin-v2", "hybrid", "sasre
         names = ["prepare"] * (not rows) + ["train", "evaluate"]
         names += ["cluster"] * (case.preset == "twin-v2") + ["export", "score", "recommend"]
         results = {name: bench("command", name, case) for name in names}
-        cells = {
-            f"`{n}`": f"{duration(r['seconds'])}, {gigabytes(r)} GB" for n, r in results.items()
-        }
+        cells = {f"`{n}`": f"{timed(r)}, {gigabytes(r)} GB" for n, r in results.items()}
         rows.append({"preset": case.name} | cells)
     return table(rows)
 

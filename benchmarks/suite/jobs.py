@@ -12,7 +12,7 @@ from tempfile import mkdtemp
 from typing import Any
 
 from benchmarks.suite.asking import Client, Requests, latencies, server
-from benchmarks.suite.cases import CANDIDATES, GIVEN, Case, Log, Peer
+from benchmarks.suite.cases import CANDIDATES, FULL, GIVEN, Case, Log, Peer
 from benchmarks.suite.processes import RECSYS, SCRIPTS, forked, peak_gb, run
 
 Figures = dict[str, Any]
@@ -40,9 +40,9 @@ class Jobs:
         self._folder_of(log)
         return self._logs[log][1]
 
-    def train(self, case: Case, seconds: float = 3) -> Figures:
+    def train(self, case: Case) -> Figures:
         data, overrides = self._folder_of(case.log) / "dataset", self._brief(case)
-        out, seconds = self._afresh() / "run", self._seconds(seconds)
+        out, seconds = self._afresh() / "run", self._seconds(3 if case.log == FULL else 1.5)
         figures = forked("operations.train", case.preset, overrides, data, out, seconds)
         self._trained = case
         return figures
@@ -80,7 +80,7 @@ class Jobs:
         began = time.perf_counter()
         with server(bundle, Path(mkdtemp(dir=bundle.parent))) as (process, port):
             ready, send = time.perf_counter() - began, Client(port).send
-            figures = latencies(send, requests, routes[0], self._seconds(1.5))
+            figures = latencies(send, requests, routes[0], self._seconds(1))
             for route in routes[1:]:
                 found = latencies(send, requests, route, self._seconds(0.3))
                 figures[f"{route}_s"] = found["seconds"]
@@ -126,12 +126,14 @@ class Jobs:
         )
         found = json.loads(ran.output)
         times = {f"{name}_s": found[name]["seconds"] for name in ("installed", "kept")}
-        return found | times | {"seconds": min(times.values()), "peak_gb": ran.peak_gb}
+        figures = found | times | {"seconds": min(times.values()), "peak_gb": ran.peak_gb}
+        if task == "score":
+            figures["model_s"] = min(found[name]["model_seconds"] for name in ("installed", "kept"))
+        return figures
 
     def next_item(self) -> Figures:
         ran = run(sys.executable, SCRIPTS / "next_item.py", self.beauty, "--peer", self.rectools)
-        *levels, last = ran.output.splitlines()
-        return json.loads(last) | {"levels": "\n".join(levels).strip()}
+        return json.loads(ran.output.splitlines()[-1])
 
     def _seconds(self, seconds: float) -> float:
         return seconds / 20 if self.smoke else seconds

@@ -95,9 +95,9 @@ def train(preset: str, overrides: list[str], data: Path, out: Path, seconds: flo
 def learn(preset: str, overrides: list[str], data: Path, out: Path) -> Figures:
     """Train to the end, and measure the test rows."""
     trained, seconds = _timed(recsys.train, preset, data, out, overrides)
-    tested = recsys.evaluate(out)
-    seen = trained["train"]["samples"]
-    return {"seconds": seconds, "seen": seen, "auc": tested["auc"], "rows": tested["rows"]}
+    tested, steps = recsys.evaluate(out), trained["train"]
+    figures = {"seconds": seconds, "seen": steps["samples"], "rate": steps["samples_per_s"]}
+    return figures | {"auc": tested["auc"], "rows": tested["rows"]}
 
 
 def evaluate(run: Path) -> Figures:

@@ -31,6 +31,7 @@ def by_length(bench: Bench) -> Figure | None:
         if not axes.lines:
             return None
         drawing.log_x(axes)
+        axes.set_xticks(lengths, ["10", "10²", "10³", "10⁴", "10⁵", "10⁶"])
         axes.set(title=title, xlabel="events of history", yscale="log")
         axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     figure.legend(named.values(), named, loc="outside right upper")

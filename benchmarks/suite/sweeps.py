@@ -8,12 +8,12 @@ from recsys import config
 
 LENGTHS = {
     "twin": [10, 100, 1_000, 10_000, 100_000, 1_000_000],
-    "hybrid": [10, 1_000, 10_000, 100_000, 1_000_000],
-    "sim-hard": [10, 1_000, 100_000, 1_000_000],
+    "hybrid": [10, 10_000, 100_000, 1_000_000],
+    "sim-hard": [10, 10_000, 100_000, 1_000_000],
     "twin-v2": [10_000, 100_000, 1_000_000],
 }
 LONG_TAILED = {
-    Log(100_000, 10): ["twin", "hybrid", "sasrec"],
+    Log(100_000, 10): ["twin", "sasrec"],
     Log(1_000, 1_000): ["twin", "hybrid"],
     Log(20, 100_000, test_rows=2_000): ["twin", "sim-hard", "twin-v2"],
 }
@@ -114,7 +114,8 @@ def histories(bench: Bench) -> str:
             rows.append(_core(bench, case))
         if preset == "twin-v2":
             rows[-1]["`cluster`"] = timed(bench("cluster", case))
-        served.append(_online(bench, case, recommend=False))
+        if preset != "hybrid":
+            served.append(_online(bench, case, recommend=False))
     return f"{table(rows)}\n\nServing a history of 10^6 events:\n\n{table(served)}"
 
 
@@ -151,8 +152,8 @@ def unseen(bench: Bench) -> str:
     given = bench.given("data") or bool(bench.known("prepare", GIVEN))
     log, rows = GIVEN if given else UNSEEN, []
     prepared = _prepared(bench, log, "given by `--data`" if given else "generated")
-    beside = trained_beside(bench, twin := Case("twin", log), Peer.of(twin))
-    for case in (Case(preset, log) for preset in ("twin", "hybrid", "dien", "sasrec")):
+    beside = trained_beside(bench, twin := Case("twin", log, 1_000), Peer.of(twin))
+    for case in (Case(preset, log) for preset in ("twin", "hybrid", "sasrec")):
         rows.append(_core(bench, case) | {"`recommend`": timed(bench("recommend", case))})
     return "\n\n".join(map(table, ([prepared], rows, [beside])))
 

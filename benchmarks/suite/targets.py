@@ -25,7 +25,7 @@ TRAINING = [
     (Case("twin", settings=UNSHARED), TWIN, 20),
     (*_beside("din"), 3),
     (*DIEN, 3),
-    *((*_beside(preset), 3) for preset in ("eta", "sdim")),
+    *((*_beside(preset, 1_000), 3) for preset in ("eta", "sdim")),
     *((Case(preset), TWIN, 40) for preset in ("hybrid", "dsin", "clsr", "tcan")),
 ]
 
@@ -57,6 +57,7 @@ def scored_beside(case: Case, ours: Result, theirs: Result, target: float = 0) -
         "a user's first": duration(ours["first_s"]),
         "FuxiCTR as installed": duration(theirs["installed_s"]),
         "memory kept": duration(theirs["kept_s"]),
+        "its model alone": duration(theirs["model_s"]),
         "ratio to its faster": _against(ours["seconds"], theirs["seconds"], target),
         "of the first": _against(ours["first_s"], theirs["seconds"], target),
     } | ({"target": ratio(target)} if target else {})
@@ -115,6 +116,7 @@ def sharing(bench: Bench) -> str:
                 "test rows": number(shared["rows"]),
                 "AUC, default": f"{shared['auc']:.4f}",
                 "AUC, unshared": f"{alone['auc']:.4f}",
+                "rows/s of each": f"{number(shared['rate'])}; {number(alone['rate'])}",
                 "difference": f"{gaps[-1]:+.4f}",
             }
         )

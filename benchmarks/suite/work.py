@@ -4,6 +4,7 @@ The count is from shapes alone, whatever kernels do the work:
 
 - A multiply-add for each weight of the head and the towers, for each row; three in training.
 - A multiply-add for each dimension of each event in a tower's window; in TWIN, one for each head.
+  None in `counts`, DSIN and ETA, which go through their windows by keys, times and bits.
 - A tower that does not see the candidate is counted once for rows that share a moment.
 - A next-item head is counted against each item that it scores.
 - Bytes are a batch's distinct item vectors, 4 for each of its events, and the weights, read once.
@@ -25,6 +26,10 @@ from torch import nn
 
 from recsys.data.batch import Batch
 from recsys.model.ranker import Ranker
+from recsys.model.tower import Tower
+from recsys.model.towers.counts import Counts
+from recsys.model.towers.dsin import DeepSession
+from recsys.model.towers.eta import HashSearch
 from recsys.model.towers.twin import Twin
 from recsys.ops import dense
 
@@ -41,10 +46,7 @@ class Work:
         moments = len(np.unique(batch.now.numpy()))
         products = passes * rows * (_weights(model.head) + len(batch.shared) * width)
         for tower in model.towers:
-            windows = [batch.host_windows[source.key] for source in tower.sources]
-            events = max((float((stop - start).mean()) for start, stop in windows), default=0)
-            heads = tower.config.heads if isinstance(tower, Twin) else 1
-            each = passes * _weights(tower) + events * width * heads
+            each = passes * _weights(tower) + _vectors_read(tower, batch) * width
             products += each * (rows if tower.sees_candidate else moments)
         self.flops += 2 * products
         numbers = len(batch.item_ids) * width + len(batch.slots.values()) + _weights(model)
@@ -59,6 +61,15 @@ class Work:
 
     def figures(self, over: int = 1) -> dict[str, float]:
         return {"flops": self.flops / over, "bytes": self.bytes / over}
+
+
+def _vectors_read(tower: Tower, batch: Batch) -> float:
+    """For the mean row."""
+    if isinstance(tower, Counts | DeepSession | HashSearch):
+        return 0
+    windows = [batch.host_windows[source.key] for source in tower.sources]
+    events = max((float((stop - start).mean()) for start, stop in windows), default=0)
+    return events * (tower.config.heads if isinstance(tower, Twin) else 1)
 
 
 def _weights(module: nn.Module) -> int:
