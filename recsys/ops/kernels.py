@@ -17,6 +17,10 @@ kernel = compiled(error_model="numpy")
 inlined = compiled(error_model="numpy", forceinline=True)
 parallel_kernel = compiled(parallel=True)
 
+# In a kernel's symbol, Numba names a record by the order in which the process met it. Two runs can
+# then cache the kernels of two `fixed` numbers under one symbol, and a third run one for both.
+types.Record.mangling_args = property(lambda record: (record.name, ()))  # type: ignore
+
 
 def threads() -> int:
     """Give this thread's next kernel as many threads as torch has, and return the count."""
