@@ -9,7 +9,7 @@ import numpy as np
 from numba import prange
 
 from recsys.ops import Array
-from recsys.ops.indexed_cpu import add_product, add_scaled, copy, fetch_ahead, zero
+from recsys.ops.indexed_cpu import add_dot, add_scaled, copy, fetch_ahead, zero
 from recsys.ops.kernels import constant, item, kernel, parallel_kernel
 from recsys.ops.simd import LANES, largest, load, load_one, maximum, registers, splat, store, total
 from recsys.ops.simd_math import exp
@@ -43,8 +43,8 @@ def _score(events: Events, vectors: Array, r: int, padding: float, out: Array) -
                 fetch_ahead(left, left_index, first + k, left_width)
             row, other = item(left_index, first + k), item(right_index, first + k)
             if row >= 0:
-                sums = add_product(for_left, left, row, left_width, splat(0))
-                sums = add_product(for_right, right, other, right_width, sums)
+                sums = add_dot(for_left, left, row, left_width, splat(0))
+                sums = add_dot(for_right, right, other, right_width, sums)
                 scores[np.uint64(k)] = total(sums)
 
 

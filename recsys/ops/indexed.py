@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from recsys.ops import indexed_cpu, indexed_torch
@@ -18,7 +19,7 @@ from recsys.ops.simd import in_lanes
 
 def gather(table: Tensor, index: Tensor) -> Tensor:
     """[U, D], [...] -> [..., D], zero at padding."""
-    path = path_of(table)
+    path, table = path_of(table), _not_empty(table)
     if path == "reference":
         return table[index.clamp(min=0)] * (index >= 0).unsqueeze(-1)
     if path != "numba":
@@ -42,6 +43,7 @@ def at(values: Tensor, positions: Tensor, padding: int) -> Tensor:
 
 def dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """[R, H, D], [U, D], [R, K] -> [R, H, K], zero at padding."""
+    table = _not_empty(_not_halved(table))
     path = path_of(table)
     if path == "reference":
         return queries @ gather(table, index).mT
@@ -51,6 +53,7 @@ def dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
 
 def pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """[R, H, K], [U, D], [R, K] -> [R, H, D]: the weighted sum, without padding."""
+    table = _not_empty(_not_halved(table))
     path = path_of(table)
     if path == "reference":
         return weights @ gather(table, index)
@@ -88,6 +91,16 @@ def _check(values: Tensor, table: Tensor, index: Tensor, last: int) -> None:
     check_rows(table, index)
 
 
+def _not_empty(table: Tensor) -> Tensor:
+    """On torch's paths padding reads row 0, which a table of no events lacks."""
+    return table if len(table) else F.pad(table, (0, 0, 0, 1))
+
+
+def _not_halved(table: Tensor) -> Tensor:
+    """The kernels take float32, and the reference would build the [R, K, D] tensor."""
+    return table.float() if table.element_size() < 4 else table
+
+
 def _fit(vectors: Tensor, path: Path) -> Tensor:
     """As the kernels take them: contiguous float32, and for Numba in whole lanes."""
     return (in_lanes(vectors) if path == "numba" else vectors).float().contiguous()
@@ -117,9 +130,9 @@ def _pool(weights: Tensor, table: Tensor, index: Tensor, path: Path) -> Tensor:
 
 def _gradient_of(table: Tensor) -> tuple[Tensor, Tensor | None]:
     """Where to add it, and what autograd is then given: None if that is `table.grad` itself."""
-    if table.is_leaf and table.grad is not None:
+    if table.is_leaf and table.grad is not None and table.grad.is_contiguous():
         return table.grad, None
-    zeros = torch.zeros_like(table)
+    zeros = table.new_zeros(table.shape)  # a kernel would add to a copy of any other layout
     return zeros, zeros
 
 

@@ -25,7 +25,7 @@ def zero(sums: Any, width: Any) -> None:
 
 
 @inlined
-def add_product(vector: Any, table: Array, row: int, width: Any, sums: Any) -> Any:
+def add_dot(vector: Any, table: Array, row: int, width: Any, sums: Any) -> Any:
     """`sums`, with a total that is greater by `vector · table[row]`."""
     for c in range(0, constant(width), LANES):
         sums = sums + load(vector, c) * load(table, row * constant(width) + c)
@@ -54,7 +54,7 @@ def _dot_row(queries: Array, table: Array, index: Array, out: Array, width: Any,
             if head == r * heads:
                 fetch_ahead(table, index, r * count + k, width)
             row = item(index, r * count + k)
-            sums = add_product(query, table, row, width, splat(0)) if row >= 0 else splat(0)
+            sums = add_dot(query, table, row, width, splat(0)) if row >= 0 else splat(0)
             out[np.uint64(r), np.uint64(head - r * heads), np.uint64(k)] = total(sums)
 
 

@@ -32,6 +32,16 @@ def test_outputs_and_gradients_equal_those_of_the_cpu(case, path):
 
 
 @pytest.mark.parametrize("path", PATHS)
+def test_a_batch_of_no_events_gives_what_the_cpu_does(case, path):
+    model = case[1]
+    batch = some_batch(model, (0, 0))
+    expected = on_host(step(moved(model, "cpu"), batch))
+    with forced(path):
+        results = step(moved(model, DEVICE), batch.to(DEVICE))
+    torch.testing.assert_close(on_host(results), expected, **CLOSE)
+
+
+@pytest.mark.parametrize("path", PATHS)
 def test_a_step_in_bfloat16_stays_near(case, path):
     _, model, batch, expected = case
     with forced(path):

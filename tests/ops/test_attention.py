@@ -53,3 +53,10 @@ def test_a_wrong_index_or_shape_is_refused_before_a_kernel_runs():
         attend(torch.ones(1, 1, 32), (table, index), (table, index + 1))
     with pytest.raises(ValueError, match="do not fit"):
         attend(torch.ones(1, 1, 48), (table, index), (table, index))
+
+
+def test_a_table_of_any_layout_gets_its_gradient():
+    table, index = torch.zeros(16, 3).T.requires_grad_(), torch.tensor([[1]])
+    for turn in (1, 2):  # the second finds a gradient there
+        attend(torch.ones(1, 1, 32), (table, index), (torch.ones(3, 16), index))[0].sum().backward()
+        assert table.grad.mean(1).tolist() == [0, turn, 0]

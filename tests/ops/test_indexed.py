@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recsys.ops.indexed import dot, gather, masked_softmax, pool
+from recsys.ops.paths import forced
 
 
 def attend(queries, table, index):
@@ -47,3 +48,18 @@ def test_a_wrong_index_or_shape_is_refused_before_a_kernel_runs():
 def test_nothing_to_attend_gives_zero():
     out = attend(torch.randn(1, 2, 16), torch.randn(3, 16), torch.full((1, 4), -1))
     assert out.count_nonzero() == 0
+
+
+@pytest.mark.parametrize("path", ["numba", "torch", "reference"])
+def test_a_table_of_no_rows_gives_zero(path):
+    queries, table = torch.randn(2, 1, 16, requires_grad=True), torch.ones(0, 16).requires_grad_()
+    with forced(path):
+        out = attend(queries, table, torch.full((2, 1), -1))
+    out.sum().backward()
+    assert out.shape == (2, 1, 16) and out.count_nonzero() == queries.grad.count_nonzero() == 0
+
+
+def test_a_table_in_bfloat16_is_summed_in_float32():
+    table, index = torch.tensor([[256.0], [1]]).bfloat16(), torch.tensor([[0, 1]])
+    assert pool(torch.ones(1, 1, 2), table, index).item() == 257  # which bfloat16 cannot hold
+    assert dot(torch.full((1, 1, 1), 257.0), table, index).tolist() == [[[256 * 257, 257]]]
