@@ -4,6 +4,7 @@ torch gives float32 products to MKL, which uses AVX-512 only on Intel's processo
 torch also ships, uses it wherever it is, and is twice as fast on AMD's.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -13,6 +14,11 @@ from torch import Tensor, nn
 _WIDE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _LEAST_WORK = 1 << 23  # multiplications; oneDNN spends a fraction of a millisecond on a new shape
 _LEAST_SIDE = 16
+
+# oneDNN and torch each keep the code of the last 1,024 shapes, a megabyte apiece, and the number of
+# events is new in every batch. Both read their setting at the first product.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "128")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
