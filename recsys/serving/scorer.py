@@ -163,10 +163,14 @@ class Scorer:
     @cached_property
     def _needs_index(self) -> bool:
         """Whether reading histories makes anything that grows with them."""
+        inputs, event = self.bundle.model.inputs, part_of(self.bundle.dataset.histories, 0, 1)
         with _COMPUTING:
-            user = self.users.supplied(None, part_of(self.bundle.dataset.histories, 0, 1))
-            user.batcher(self._rows_of(user, Asked(user.events.time, user.events.item, {})))
-        return self.bundle.model.inputs.positive_only or user.batcher.nbytes > 0
+            one = self.users.supplied(None, event).batcher
+            readers = [
+                source.open(one.histories, one.catalog, one.learned.get(source.key, {}))
+                for source in inputs.sources
+            ]
+        return inputs.positive_only or any(hasattr(reader, "nbytes") for reader in readers)
 
     def _asked(self, request: UserRequest, items: Array) -> Asked:
         now = time.time_ns() if request.timestamp is None else self._codec.time(request.timestamp)

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import recsys
 from recsys import UserError
 from recsys.cli import app
+from recsys.data.dataset import Dataset
 from tests.serving.helpers import close, request_for
 
 
@@ -141,3 +142,16 @@ def test_every_history_is_indexed_only_once_that_pays(preset, batches, trained, 
         run.clear()
         close(recsys.score(scorer, rows)["score"], wanted)
         assert len(run) == count
+
+
+def test_one_row_indexes_one_history_even_if_items_lack_a_category(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr("recsys.serving.scorer._EVENTS_A_USER", 1)
+    dataset = Dataset.open(shop.data)
+    (first,) = dataset.codec.items.decode(dataset.histories.item[:1])
+    items = pl.read_parquet(shop.root / "log" / "items.parquet").filter(pl.col("item_id") != first)
+    recsys.prepare(shop.before, tmp_path / "data", items=items, **shop.cuts)
+    recsys.train("sim-hard", tmp_path / "data", tmp_path / "run", ["train.max_steps=1"])
+    recsys.export(tmp_path / "run", tmp_path / "bundle")
+    scorer = recsys.Scorer(tmp_path / "bundle")
+    assert len(recsys.score(scorer, shop.before.tail(1))) == 1
+    assert scorer.bundle.batcher.nbytes == 0
