@@ -6,8 +6,8 @@ LOG holds events.parquet and items.parquet. The sides run one at a time, and pee
 how the peer is set up. Both count steps and batch building, but not start-up or validation.
 Ours has its shipped defaults, but is validated more often.
 
-The table goes to stderr. The line on stdout is JSON: that table, the curves, and the level at which
-our lead is least.
+The tables go to stderr. The line on stdout is JSON: those tables, the curves, and the level at
+which our lead is least.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,7 @@ class Ours:
             {"seconds": point["seconds"], "step": point["step"], "valid": point["ndcg@10"]}
             for point in curve
         ]
+        best(self.curve)["test"] = recsys.evaluate(folder / "whole")["ndcg@10"]
 
     def test(self, points: list[dict]) -> None:
         """Give their test NDCG to points that were each the best so far, by a second, equal run."""
@@ -65,6 +67,10 @@ def theirs(args: argparse.Namespace, settings: list[str]) -> dict:
     return json.loads(output.splitlines()[-1])
 
 
+def best(*curves: list[dict]) -> dict:
+    return max(chain(*curves), key=lambda point: point["valid"])
+
+
 def reach(curve: list[dict], level: float) -> tuple[float, dict]:
     """When the line through the points first meets a level, and the first point past that."""
     before = {"seconds": 0.0, "valid": 0.0}
@@ -77,9 +83,8 @@ def reach(curve: list[dict], level: float) -> tuple[float, dict]:
 
 
 def compare(ours: Ours, curves: list[list[dict]]) -> list[dict]:
-    tops = [max(point["valid"] for point in curve) for curve in (ours.curve, *curves)]
-    rows = []
-    for level in (share * min(tops[0], max(tops[1:])) for share in SHARES):
+    top, rows = min(best(ours.curve)["valid"], best(*curves)["valid"]), []
+    for level in (share * top for share in SHARES):
         seconds, point = reach(ours.curve, level)
         peer_seconds, peer = min((reach(curve, level) for curve in curves), key=lambda x: x[0])
         times = {"seconds": seconds, "peer_seconds": peer_seconds}
@@ -100,6 +105,16 @@ def table(levels: dict[str, list[dict]]) -> str:
     return "\n".join(lines)
 
 
+def table_of_bests(points: dict[str, dict]) -> str:
+    """The levels stop at the lower of two bests, so they cannot show which side ends higher."""
+    lines = ["| at its best | after | validation NDCG@10 | test NDCG@10 |", "|---" * 4 + "|"]
+    lines += [
+        f"| {name} | {point['seconds']:.1f} s | {point['valid']:.4f} | {point['test']:.4f} |"
+        for name, point in points.items()
+    ]
+    return "\n".join(lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("log", type=Path)
@@ -115,15 +130,18 @@ def main() -> None:
             parser.error(f"there is no {args.log / name}")
 
     peers = {name: [theirs(args, each) for each in setups] for name, setups in SETUPS.items()}
+    curves = {name: [run["curve"] for run in runs] for name, runs in peers.items()}
     with tempfile.TemporaryDirectory() as folder:
         ours = Ours(args.log, Path(folder), args.seed)
-        levels = {name: compare(ours, [r["curve"] for r in runs]) for name, runs in peers.items()}
+        levels = {name: compare(ours, each) for name, each in curves.items()}
         rows = [row for each in levels.values() for row in each]
         ours.test([row["point"] for row in rows])
-    print(table(levels), file=sys.stderr)
+    bests = {"`sasrec`": best(ours.curve)} | {name: best(*each) for name, each in curves.items()}
+    tables = f"{table(levels)}\n\n{table_of_bests(bests)}"
+    print(tables, file=sys.stderr)
     least = min(rows, key=lambda row: row["peer_seconds"] / row["seconds"])
     about = f"RecTools {peers['RecTools'][0]['version']} SASRec, validation NDCG@10"
-    details = {"about": about, "levels": table(levels), "curve": ours.curve, "peers": peers}
+    details = {"about": about, "levels": tables, "curve": ours.curve, "peers": peers}
     print(json.dumps({key: least[key] for key in ("ndcg", "seconds", "peer_seconds")} | details))
 
 

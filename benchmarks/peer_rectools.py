@@ -9,9 +9,10 @@ Each user's last event is the test, and the one before it the validation. Either
 all the items that the user has not seen.
 
 Model, loader and training loop are RecTools' own, unchanged, at the size of our `sasrec`. Only its
-steps and batch building are timed. SETTINGS are the quickest to learn, by validation, of some
-twenty short trials. It pads every session to `session_max_len`, which is why that is short. With
-`attributes=1` it also gets the lists in items.parquet, which our `sasrec` does not read.
+steps after the first, and their batch building, are timed. SETTINGS are the quickest to learn, by
+validation, of some twenty short trials. It pads every session to `session_max_len`, which is why
+that is short. With `attributes=1` it also gets the lists in items.parquet, which our `sasrec` does
+not read.
 """
 
 import argparse
@@ -43,6 +44,7 @@ SETTINGS = {
     "n_negatives": 128,
     "session_max_len": 10,
     "batch_size": 256,
+    "dataloader_num_workers": 0,  # a worker was a tenth slower on two cores
     "lr": 0.003,
     "dropout_rate": 0.2,
     "distance": "cosine",
@@ -120,9 +122,10 @@ class Curve(Callback):
 
     def on_train_start(self, *_: object) -> None:
         self.valid, self.test = (Split(self.model, self.events, after) for after in (1, 0))
-        self.began = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:
+        if trainer.global_step == 1:  # it warms up, as a run before the timed one does for ours
+            self.began = time.perf_counter()
         seconds = time.perf_counter() - self.began
         if seconds < self.due[len(self.points)]:
             return
