@@ -23,7 +23,7 @@ def attend(
     both indexes, and gets no weight, also where there is nothing else.
     """
     widths = [left[0].shape[1], right[0].shape[1]]
-    if path_of(left[0]) == "numba" and not any(width % LANES for width in widths):
+    if path_of(left[0]) == "numba":
         shapes = [list(tensor.shape) for tensor in (queries, *left, *right)]
         if shapes[0][::2] != [len(left[1]), sum(widths)] or shapes[2] != shapes[4]:
             raise ValueError(f"the shapes {shapes} do not fit")

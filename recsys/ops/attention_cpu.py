@@ -9,7 +9,7 @@ import numpy as np
 from numba import prange
 
 from recsys.ops import Array
-from recsys.ops.indexed_cpu import add_dot, add_scaled, copy, fetch_ahead, zero
+from recsys.ops.indexed_cpu import add_dot, add_scaled, fetch_ahead, read, write, zero
 from recsys.ops.kernels import constant, item, kernel, parallel_kernel
 from recsys.ops.simd import LANES, largest, load, load_one, maximum, registers, splat, store, total
 from recsys.ops.simd_math import exp
@@ -34,8 +34,8 @@ def _score(events: Events, vectors: Array, r: int, padding: float, out: Array) -
     for_left, for_right = registers(left_width), registers(right_width)
     for h in range(heads):
         at, scores = (r * heads + h) * vectors.shape[2], out[r, h]
-        copy(vectors, at, for_left, 0, left_width)
-        copy(vectors, at + constant(left_width), for_right, 0, right_width)
+        read(vectors, at, left_width, for_left)
+        read(vectors, at + constant(left_width), right_width, for_right)
         for c in range(0, len(scores), LANES):
             store(scores, c, splat(padding))
         for k in range(count):
@@ -63,8 +63,8 @@ def _pool(events: Events, weights: Array, r: int, out: Array) -> None:
                 weight = load_one(weights, head * weights.shape[2] + k)
                 add_scaled(weight, left, row * constant(left_width), left_width, of_left)
                 add_scaled(weight, right, other * constant(right_width), right_width, of_right)
-        copy(of_left, 0, out, head * width, left_width)
-        copy(of_right, 0, out, head * width + constant(left_width), right_width)
+        write(out, head * width, left_width, of_left)
+        write(out, head * width + constant(left_width), right_width, of_right)
 
 
 @kernel

@@ -10,7 +10,7 @@ from recsys.ops.kernels import aligned, constant, fixed, kernel, parallel_kernel
 from recsys.ops.simd import (
     LANES,
     largest,
-    load,
+    load_first,
     maximum,
     multiplies_bytes,
     splat,
@@ -28,11 +28,12 @@ _RADIUS = (2 * _USUAL + _USUAL**2 + 2e-4) ** 0.5
 class Coarse(NamedTuple):
     """`exact[a] · exact[b]` is within `radius[a] * radius[b]` of their words' scaled product."""
 
-    exact: Array  # [n, D] float32, in whole lanes
+    exact: Array  # [n, D] float32
     words: Array  # [n, D / 4] int32, four bytes each; `exact` if the processor has no use for that
     bounds: Array  # [n, (scale, radius)]
     width: Any  # `fixed`: of `exact`
     word_count: Any  # and of `words`
+    rounded: bool
 
 
 def coarse(vectors: Array) -> Coarse:
@@ -42,27 +43,27 @@ def coarse(vectors: Array) -> Coarse:
         words = codes.view(np.int32)
     else:
         words, bounds = vectors, np.tile(np.array([1, 0], np.float32), (len(vectors), 1))
-    return Coarse(vectors, words, bounds, width, fixed(words.shape[1]))
+    return Coarse(vectors, words, bounds, width, fixed(words.shape[1]), words is not vectors)
 
 
 @parallel_kernel
 def _round(vectors: Array, columns: Any) -> tuple[Array, Array]:
-    count = len(vectors)
-    codes, bounds = aligned(count, vectors.shape[1], np.uint8), np.empty((count, 2), np.float32)
+    count, room = len(vectors), vectors.shape[1] + -vectors.shape[1] % LANES
+    codes, bounds = aligned(count, room, np.uint8), np.empty((count, 2), np.float32)
     for row in prange(count):
         width = constant(columns)
         first = np.int64(row) * width
         most = length = moved = splat(0)
         for at in range(0, width, LANES):
-            value = load(vectors, first + at)
+            value = load_first(vectors, first + at, width - at)
             most = maximum(maximum(value, splat(0) - value), most)
         peak = largest(most)
         step = max(peak, np.float32(1e-30)) * np.float32(1 / 127)
         steps = splat(np.float32(1) / step)
         for at in range(0, width, LANES):
-            value = load(vectors, first + at) * steps
+            value = load_first(vectors, first + at, width - at) * steps
             rounded = value + splat(_ROUNDER)
-            store_low_bytes(codes, first + at, rounded)
+            store_low_bytes(codes, np.int64(row) * room + at, rounded)
             error = value - (rounded - splat(_ROUNDER))
             length, moved = length + value * value, moved + error * error
         reach = np.sqrt(max(total(length), total(moved) * np.float32(_USUAL**-2), np.float32(1)))
@@ -81,7 +82,7 @@ def into_lanes(vectors: Coarse, first: int, count: int, out: Array) -> None:
     floats, whole = out, out.view(np.int32)
     signed = out.view(np.int8).reshape(-1, LANES, 4)
     for lane in range(count):
-        if width == vectors.exact.shape[1]:
+        if not vectors.rounded:
             floats[:width, lane], floats[width, lane] = vectors.exact[first + lane], 0
         else:
             codes, summed = words[first + lane].view(np.uint8), 0

@@ -14,7 +14,6 @@ from torch import Tensor
 from recsys.ops import indexed_cpu, indexed_torch
 from recsys.ops.kernels import arrays, fixed, threads
 from recsys.ops.paths import Path, path_of
-from recsys.ops.simd import in_lanes
 
 
 def gather(table: Tensor, index: Tensor) -> Tensor:
@@ -48,7 +47,7 @@ def dot(queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     if path == "reference":
         return queries @ gather(table, index).mT
     _check(queries, table, index, table.shape[1])
-    return _Dot.apply(_fit(queries, path), _fit(table, path), index.long().contiguous(), path)
+    return _Dot.apply(_fit(queries), _fit(table), index.long().contiguous(), path)
 
 
 def pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
@@ -58,9 +57,7 @@ def pool(weights: Tensor, table: Tensor, index: Tensor) -> Tensor:
     if path == "reference":
         return weights @ gather(table, index)
     _check(weights, table, index, index.shape[1])
-    weights = weights.float().contiguous()
-    pooled = _Pool.apply(weights, _fit(table, path), index.long().contiguous(), path)
-    return pooled if pooled.shape[2] == table.shape[1] else pooled[..., : table.shape[1]]
+    return _Pool.apply(_fit(weights), _fit(table), index.long().contiguous(), path)
 
 
 def nonzero_rows(table: Tensor) -> Tensor:
@@ -101,9 +98,8 @@ def _not_halved(table: Tensor) -> Tensor:
     return table.float() if table.element_size() < 4 else table
 
 
-def _fit(vectors: Tensor, path: Path) -> Tensor:
-    """As the kernels take them: contiguous float32, and for Numba in whole lanes."""
-    return (in_lanes(vectors) if path == "numba" else vectors).float().contiguous()
+def _fit(vectors: Tensor) -> Tensor:
+    return vectors.float().contiguous()
 
 
 def _run(name: str, path: Path, *tensors: Tensor) -> Tensor:

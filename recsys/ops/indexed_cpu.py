@@ -1,4 +1,4 @@
-"""The compiled kernels of `indexed`. A table's `width` is `fixed`, and a multiple of `LANES`."""
+"""The compiled kernels of `indexed`. A table's `width` is `fixed`."""
 
 from typing import Any
 
@@ -7,15 +7,33 @@ from numba import prange
 
 from recsys.ops import Array
 from recsys.ops.kernels import constant, inlined, item, kernel, parallel_kernel
-from recsys.ops.simd import LANES, fetch, load, load_one, registers, splat, store, total
+from recsys.ops.simd import (
+    LANES,
+    fetch,
+    load,
+    load_first,
+    load_one,
+    registers,
+    splat,
+    store,
+    store_first,
+    total,
+)
 
 _AHEAD = 16  # table rows fetched ahead of their use
 
 
 @inlined
-def copy(source: Any, at: int, target: Any, to: int, width: Any) -> None:
+def read(source: Array, at: int, width: Any, held: Any) -> None:
+    """Into `registers`."""
     for c in range(0, constant(width), LANES):
-        store(target, to + c, load(source, at + c))
+        store(held, c, load_first(source, at + c, constant(width) - c))
+
+
+@inlined
+def write(target: Array, at: int, width: Any, held: Any) -> None:
+    for c in range(0, constant(width), LANES):
+        store_first(target, at + c, constant(width) - c, load(held, c))
 
 
 @inlined
@@ -28,14 +46,15 @@ def zero(sums: Any, width: Any) -> None:
 def add_dot(vector: Any, table: Array, row: int, width: Any, sums: Any) -> Any:
     """`sums`, with a total that is greater by `vector · table[row]`."""
     for c in range(0, constant(width), LANES):
-        sums = sums + load(vector, c) * load(table, row * constant(width) + c)
+        value = load_first(table, row * constant(width) + c, constant(width) - c)
+        sums = sums + load(vector, c) * value
     return sums
 
 
 @inlined
 def add_scaled(factor: Any, source: Array, at: int, width: Any, sums: Any) -> None:
     for c in range(0, constant(width), LANES):
-        store(sums, c, load(sums, c) + factor * load(source, at + c))
+        store(sums, c, load(sums, c) + factor * load_first(source, at + c, constant(width) - c))
 
 
 @inlined
@@ -49,7 +68,7 @@ def _dot_row(queries: Array, table: Array, index: Array, out: Array, width: Any,
     _, heads, count = out.shape
     query = registers(width)
     for head in range(r * heads, (r + 1) * heads):
-        copy(queries, head * constant(width), query, 0, width)
+        read(queries, head * constant(width), width, query)
         for k in range(count):
             if head == r * heads:
                 fetch_ahead(table, index, r * count + k, width)
@@ -77,7 +96,7 @@ def _pool_row(weights: Array, table: Array, index: Array, out: Array, width: Any
             if row >= 0:
                 weight = load_one(weights, head * count + k)
                 add_scaled(weight, table, row * constant(width), width, sums)
-        copy(sums, 0, out, head * constant(width), width)
+        write(out, head * constant(width), width, sums)
 
 
 @parallel_kernel
@@ -102,11 +121,11 @@ def _spread_part(
             fetch(table, item(index, r * count + k), width)
         for k in mine[:found]:
             at = item(index, r * count + k) * constant(width)
-            copy(table, at, sums, 0, width)
+            read(table, at, width, sums)
             for head in range(r * heads, (r + 1) * heads):
                 weight = load_one(weights, head * stride + k)
                 add_scaled(weight, vectors, head * constant(width), width, sums)
-            copy(sums, 0, table, at, width)
+            write(table, at, width, sums)
 
 
 @parallel_kernel

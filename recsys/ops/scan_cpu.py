@@ -14,6 +14,7 @@ from recsys.ops.simd import (
     fetch,
     greater,
     load,
+    load_first,
     load_one,
     lowest_bit,
     maximum,
@@ -158,7 +159,7 @@ def bound(
 def _bound_span(
     scan: Scan, terms: Terms, span: int, begin: int, end: int, high: int, tile: Tile, doubt: float
 ) -> None:
-    _, keys, bounds, _, count = scan.keys
+    keys, bounds, count = scan.keys.words, scan.keys.bounds, scan.keys.word_count
     slots, outcomes, by_event = scan.slots, terms.outcomes, terms.by_event
     (query, products, upper, by_outcome), maxima = tile[:4], tile.best.maxima
     scale, radius = load(query, query.size - 2 * LANES), load(query, query.size - LANES)
@@ -217,7 +218,8 @@ def rescore(scan: Scan, terms: Terms, row: int, high: int, tile: Tile, listed: i
         j, sums = high - 1 - i, splat(0)
         query, key = (row * scan.heads + lane) * constant(width), item(slots, j) * constant(width)
         for d in range(0, constant(width), LANES):
-            sums = sums + load(queries, query + d) * load(keys, key + d)
+            left = constant(width) - d
+            sums = sums + load_first(queries, query + d, left) * load_first(keys, key + d, left)
         bias = item(by_span, item(spans, i) * LANES + lane)  # summed as for the bounds
         if len(outcomes):
             bias += item(by_outcome, item(outcomes, j) * LANES + lane)

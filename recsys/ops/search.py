@@ -12,7 +12,7 @@ from recsys.ops.indexed import check_rows
 from recsys.ops.kernels import arrays, threads
 from recsys.ops.paths import path_of
 from recsys.ops.scan_cpu import Terms
-from recsys.ops.simd import LANES, in_lanes
+from recsys.ops.simd import LANES
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _search_compiled(
     tiles = search_cpu.tiles(windows[0], windows[1], found.shape[1], LANES // queries.shape[1])
     count = threads()
     search_cpu.search(
-        *map(coarse, arrays(in_lanes(queries.flatten(0, 1)), in_lanes(keys))),
+        *map(coarse, arrays(queries.flatten(0, 1), keys)),
         tuple(arrays(slots.int(), start, stop)),
         Terms(*arrays(*terms)),
         tiles,

@@ -15,7 +15,7 @@ from numba import prange
 
 from recsys.ops import Array
 from recsys.ops.coarse_cpu import Coarse, into_lanes
-from recsys.ops.kernels import constant, kernel, parallel_kernel
+from recsys.ops.kernels import kernel, parallel_kernel
 from recsys.ops.scan_cpu import CHUNK, Scan, Terms, Tile, bound, new_tile, rescore, sieve
 from recsys.ops.select_cpu import clear, offer, raise_floor, rank, take_turns
 from recsys.ops.simd import claim
@@ -55,7 +55,7 @@ def _search_tile(
         bound(scan, terms, (first, last), low, high, tile, doubt)
         raise_floor(best, depth)
         listed = sieve(tile, high - low)
-        if constant(scan.keys.word_count) < constant(scan.keys.width):  # or nothing was rounded
+        if scan.keys.rounded:
             rescore(scan, terms, first, high, tile, listed)
         offer(best, tile.upper, tile.pairs[:listed], high - 1)
     rank(best)

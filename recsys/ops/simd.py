@@ -46,7 +46,7 @@ def registers(_: Any, width: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, width.dtype.size // LANES))
+        room = cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, -(-width.dtype.size // LANES)))
         return builder.bitcast(room, ir.FloatType().as_pointer())
 
     return types.CPointer(types.float32)(width), generate
@@ -118,6 +118,24 @@ def load(builder: Any, data: Any, offset: Any) -> Any:
 @_instruction(types.void, None, types.int64, _lanes)
 def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
     builder.store(value, _address(builder, data, offset), align=4)
+
+
+def _first(builder: Any, count: Any) -> Any:
+    lanes = _INTS(list(range(LANES)))
+    return builder.icmp_signed("<", lanes, _broadcast(builder, builder.trunc(count, _INT)))
+
+
+@_instruction(_lanes, None, types.int64, types.int64)
+def load_first(builder: Any, data: Any, offset: Any, count: Any) -> Any:
+    """At most `count` values, then zeros: for a row's last vector. A known count costs nothing."""
+    given = _address(builder, data, offset), _INT(4), _first(builder, count), _VECTOR(None)
+    return _call(builder, "llvm.masked.load.v16f32.p0", _VECTOR, *given)
+
+
+@_instruction(types.void, None, types.int64, types.int64, _lanes)
+def store_first(builder: Any, data: Any, offset: Any, count: Any, value: Any) -> None:
+    given = value, _address(builder, data, offset), _INT(4), _first(builder, count)
+    _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *given)
 
 
 @_instruction(types.void, None, types.int64, _lanes)

@@ -12,7 +12,7 @@ from recsys.ops.attention import attend
     rows=st.integers(1, 9),
     heads=st.integers(1, 5),
     count=st.integers(1, 40),
-    widths=st.sampled_from([(64, 16), (64, 32), (12, 16)]),
+    widths=st.sampled_from([(64, 16), (64, 32), (52, 4)]),
     sharpness=st.sampled_from([0.1, 1, 20]),
     biased=st.booleans(),
 )
