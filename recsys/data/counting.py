@@ -1,12 +1,13 @@
 """How often, how lately and with what outcome a user met what the candidate is."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from recsys.data.matching import item_keys, spans_of
-from recsys.data.rows import Rows
+from recsys.data.rows import Rows, runs_of
 from recsys.data.sources import Learned, Reader, Recent, Source, Spans
 from recsys.data.store import NEGATIVE, SECOND, Array, Bags, Catalog, Histories, offsets_of
 from recsys.ops.kernels import kernel
@@ -19,6 +20,7 @@ BANDS = len(HORIZONS) + 1
 FADED, NEWEST, BEFORE, OLDEST, SINCE, MEASURES = range(BANDS, BANDS + 6)
 FADE = 0.7
 ANY_LENGTH = 200  # events that are counted whatever their item
+_AT_A_TIME = 1 << 19  # about how many events are copied together, to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Counting(Source):
             for length in (self.length, min(self.length, ANY_LENGTH))
         )
 
-        def read(rows: Rows) -> Spans:
+        def measure(rows: Rows) -> Array:
             spans = latest(rows)
             alike = (Bags.of(np.ones(len(each), np.int32)) for each in (spans.item, rows))
             measures = [self._measure(rows, spans, *alike)]
@@ -54,8 +56,14 @@ class Counting(Source):
             for column in self.columns:
                 keys = (item_keys(column, catalog, items) for items in (spans.item, rows.item))
                 measures.append(self._measure(rows, spans, *keys))
+            return np.stack(measures, 1)
+
+        def read(rows: Rows) -> Spans:
+            windows = np.minimum(rows.cut - histories.offsets[rows.user], self.length)
+            bounds = runs_of(windows[rows.groups[1:] - 1].cumsum() // _AT_A_TIME)
+            measures = [measure(rows.part(*groups)) for groups in pairwise(bounds)]
             empty = spans_of(histories, np.zeros((len(rows), 0), np.int64), rows.groups)
-            return replace(empty, measures=np.stack(measures, 1))
+            return replace(empty, measures=np.concatenate(measures))
 
         return read
 

@@ -5,6 +5,7 @@ Every id and code is a small integer, and 0 always means unknown or missing.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,19 @@ class Bags:
         known = codes != 0
         return cls(offsets_of(known), codes[known].astype(np.int32))
 
+    @cached_property
+    def _codes(self) -> Array | None:
+        """[n] what `of` would make these from, if it can: `take` then reads memory once an id."""
+        lengths = np.diff(self.offsets)
+        if lengths.max(initial=0) > 1:
+            return None
+        codes = np.zeros(len(lengths), np.int32)
+        codes[lengths == 1] = self.values
+        return codes
+
     def take(self, ids: Array) -> "Bags":
+        if self._codes is not None:
+            return Bags.of(self._codes.take(ids))
         starts = self.offsets[ids]
         lengths = self.offsets[ids + 1] - starts
         return Bags(offsets_of(lengths), self.values[ranges(starts, lengths)])

@@ -9,7 +9,8 @@ from tests.bench import catalog, histories, requests, some_requests
 
 
 @pytest.mark.parametrize("candidates", [1, 9], ids=["one candidate a moment", "several"])
-def test_measures_equal_a_count_by_hand(candidates):
+def test_measures_equal_a_count_by_hand(candidates, monkeypatch):
+    monkeypatch.setattr("recsys.data.counting._AT_A_TIME", 300 * candidates)  # in parts, or whole
     log, known, length = histories([0, 5, 700]), catalog(), 400
     users, times, items = some_requests(log, each=12)
     items = np.resize(items, len(items) * candidates)
