@@ -1,5 +1,6 @@
 """What a server shows at /metrics, in Prometheus form."""
 
+import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -21,6 +22,7 @@ _COUNTS = [0, 1, 2, 5, 10, 20, 50, 100, 200, 500, *(10**power for power in range
 _NATS = [0.25, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 8]
 _SHARES = [0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
 _SAMPLED = 8  # candidates of a batch whose counts and entropy enter the histograms
+_WEIGHED_EVERY = 10.0  # seconds: some towers work longer to show their weights than to score
 
 
 class Metrics:
@@ -57,6 +59,7 @@ class Metrics:
         self.posted = gauge("posted_events", "Logged events that the bundle does not hold")
         self.cache = counter("cache_lookups", "Users asked for", "outcome")
         self.cache_bytes = gauge("cache_bytes", "Memory held by cached users")
+        self._next_weighed = 0.0
 
     def scored(self, batch: Batch, output: Output, seconds: Mapping[str, float]) -> None:
         for stage, spent in seconds.items():
@@ -64,12 +67,14 @@ class Metrics:
         self.candidates.inc(len(batch))
         self.lengths.observe(int(batch.host_seen[0]))
         some = slice(None, None, -(-len(batch) // _SAMPLED))
+        if weighed := time.monotonic() >= self._next_weighed:
+            self._next_weighed = time.monotonic() + _WEIGHED_EVERY
         for name, interest in output.interests.items():
             found, observe = interest.found.numpy(), self.found.labels(name).observe
             self.empty.labels(name).inc(int((found == 0).sum()))
             for count in found[some].tolist():
                 observe(count)
-            if interest.attention is not None:
+            if weighed and interest.attention is not None:
                 observe = self.entropy.labels(name).observe
                 for entropy in _entropies(interest.attention.weights.numpy()[some]):
                     observe(entropy)

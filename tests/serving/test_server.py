@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from functools import partial
 from itertools import product
 
 import httpx
@@ -14,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import recsys
 from recsys import UserError
 from recsys.serving import guard
+from recsys.serving.metrics import Metrics
 from tests.serving.helpers import close, differ, post, server_process
 
 
@@ -113,6 +115,16 @@ def test_metrics_and_openapi(bundle, serving, asked, shop):
     assert {key: found.get(key) for key in wanted} == wanted
     assert {"/v1/score", "/v1/recommend", "/v1/events", "/health"} <= schema["paths"].keys()
     assert "candidates" in schema["components"]["schemas"]["ScoreRequest"]["required"]
+
+
+def test_weights_are_read_for_the_metrics_only_now_and_then(bundle, asked, shop, monkeypatch):
+    monkeypatch.setattr("recsys.serving.metrics._WEIGHED_EVERY", 3600)
+    scorer = recsys.Scorer(bundle)
+    scorer.metrics = Metrics()
+    for _ in range(3):
+        scorer.score(asked | {"candidates": [shop.items[0]]})
+    count = partial(scorer.metrics.registry.get_sample_value, labels={"tower": "short"})
+    assert (count("recsys_events_found_count"), count("recsys_attention_entropy_count")) == (3, 1)
 
 
 def test_every_acknowledged_event_survives_sigkill(bundle, serving, asked, shop, tmp_path):
