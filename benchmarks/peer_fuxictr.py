@@ -135,7 +135,7 @@ class Peer:
         events = 25_000 if args.model == "DIEN" else 400_000
         lengths = pl.read_parquet(folder / "rows.parquet")["seq_len"]
         self.batch_size = 2 ** max(0, round(np.log2(events / min(self.history, lengths.max()))))
-        self.limit, self.largest = min(16_384, len(lengths)), 0
+        self.limit = min(16_384, len(lengths))
 
     def loader(self, batch_size: int, workers: int) -> LongCTRDataLoader:
         files = (str(self.folder / f"{name}.parquet") for name in ("rows", "users", "items"))
@@ -153,10 +153,6 @@ class Peer:
 
     def train(self) -> dict[str, object]:
         def trial(batch_size: int, workers: int, threads: int) -> float:
-            peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            if 0 < self.largest < batch_size and peak * batch_size / self.largest > 0.9 * MEMORY:
-                return 0.0  # the kernel would kill it
-            self.largest = max(self.largest, batch_size)
             torch.set_num_threads(threads)
             batches = chain.from_iterable(repeat(self.loader(batch_size, workers)))
 
@@ -169,7 +165,9 @@ class Peer:
 
             try:
                 return self.rate(step, self.args.seconds)
-            except torch.OutOfMemoryError:
+            except (MemoryError, RuntimeError) as error:
+                if isinstance(error, RuntimeError) and "memory" not in str(error):
+                    raise
                 return 0.0
 
         self.model.train()
@@ -238,6 +236,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.task == "score" and args.device != "cpu":
         parser.error("scoring is timed on the CPU only")
+    if args.device == "cpu":  # too large a batch then fails, where the kernel would kill the run
+        resource.setrlimit(resource.RLIMIT_DATA, (int(0.8 * MEMORY),) * 2)
     with tempfile.TemporaryDirectory() as folder:
         measure = getattr(Peer(args, Path(folder)), args.task)
         installed = measure()
