@@ -153,6 +153,7 @@ class Peer:
 
     def train(self) -> dict[str, object]:
         def trial(batch_size: int, workers: int, threads: int) -> float:
+            ctypes.CDLL(None).malloc_trim(0)  # or a forked worker would hold a copy of the heap
             torch.set_num_threads(threads)
             batches = chain.from_iterable(repeat(self.loader(batch_size, workers)))
 
@@ -164,6 +165,7 @@ class Peer:
                 return len(mask)
 
             try:
+                step()  # with the next, it faults the memory in again
                 return self.rate(step, self.args.seconds)
             except (MemoryError, RuntimeError) as error:
                 if isinstance(error, RuntimeError) and "memory" not in str(error):
