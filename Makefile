@@ -31,7 +31,7 @@ demo: install
 	$(BIN)/recsys score demo/bundle demo/requests.jsonl
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
