@@ -1,6 +1,5 @@
 """The command line: parse, call, print. Commands import what they need, so that help is quick."""
 
-import gc
 import sys
 
 import typer
@@ -38,5 +37,3 @@ def main() -> None:
     except (UserError, OSError) as error:  # an OSError names its cause and its file
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    finally:
-        gc.freeze()  # or Python takes torch apart, object by object, before it exits
