@@ -1,6 +1,7 @@
 """The processes that train together. One process is a world of size 1, on the same path."""
 
 import atexit
+import gc
 import os
 import sys
 import time
@@ -130,6 +131,9 @@ def _part() -> None:
     crashed = hasattr(sys, "last_value")
     if dist.is_initialized() and not (crashed and dist.get_backend() == "nccl"):
         dist.destroy_process_group()
+        # Gloo's threads end only when the group is freed, and TorchRec's modules hold it in cycles.
+        # One that let go of a tensor while Python shut down would abort the process.
+        gc.collect()
 
 
 def _timeout() -> timedelta:

@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import subprocess
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -22,6 +23,17 @@ from recsys.training.local import Ranks
 from recsys.training.run import Run
 from recsys.training.start import claim
 from tests.training.runs import SMALL, assert_alike, fit
+
+THREADS_AT_EXIT = """
+import atexit
+from pathlib import Path
+
+@atexit.register  # the first, so it runs last
+def show():
+    print("threads:", [name.read_text() for name in Path("/proc/self/task").glob("*/comm")])
+
+import recsys.__main__
+"""
 
 
 def command(data, out, *more):
@@ -155,3 +167,14 @@ def test_kills_at_random_moments_change_nothing(data):
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "4 kills" in result.stdout
+
+
+@pytest.mark.parametrize(("setting", "code"), [("train.lr=0.01", 0), ("train.monitor=none", 2)])
+def test_no_thread_of_the_group_is_left_to_abort_pythons_shutdown(setting, code, data, tmp_path):
+    command = [sys.executable, "-c", THREADS_AT_EXIT, "train", "avg-pool", "train.max_steps=1"]
+    done = subprocess.run(
+        [*command, setting, "--data", data, "--out", tmp_path], capture_output=True, text=True
+    )
+    assert done.returncode == code, done.stderr
+    threads = done.stdout.splitlines()[-1]
+    assert "threads:" in threads and "gloo" not in threads
