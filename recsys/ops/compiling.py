@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core.caching import IndexDataCacheFile
 
 
 def compiled(**options: Any) -> Any:
@@ -16,12 +17,28 @@ def compiled(**options: Any) -> Any:
     def decorate(function: Callable[..., Any]) -> Any:
         function.__qualname__ += _version()  # it names the cache's files
         try:
-            return njit(cache=True, nogil=True, **options)(function)
+            kernel = njit(cache=True, nogil=True, **options)(function)
         except RuntimeError:  # none of those can be written, as in a read-only container
             _warn_once()
             return njit(nogil=True, **options)(function)
+        kernel._cache._cache_file.__class__ = _LabelledFiles
+        return kernel
 
     return decorate
+
+
+class _LabelledFiles(IndexDataCacheFile):
+    """Numba numbers a kernel's files without a lock, so two processes can take the same number.
+
+    Its index may then lead to the code for other types. With its key, such a file is a mere miss.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        label, data = super().load(key) or (None, None)
+        return data if label == key else None
 
 
 @cache
