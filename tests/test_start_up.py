@@ -90,3 +90,12 @@ def test_kernels_are_kept_where_they_can_be_and_run_even_if_nowhere(tmp_path):
     assert upgraded.stdout == "42 0\n"
     nowhere = run("__pycache__")
     assert nowhere.stdout == "42 0\n" and "NUMBA_CACHE_DIR" in nowhere.stderr
+
+
+def test_output_that_could_not_be_written_is_not_a_success(data):
+    buffered = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "recsys", "inspect", data]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=buffered)
+    assert done.returncode != 0
+    assert "No space left" in done.stderr and "Traceback" not in done.stderr

@@ -42,7 +42,7 @@ def command(data, out, *more):
     sys.argv = ["recsys", "train", "avg-pool", "--data", str(data), "--out", str(out), *settings]
     sys.argv += ["train.checkpoint_every=2", *more]
     with contextlib.redirect_stderr(io.StringIO()) as said, pytest.raises(SystemExit) as end:
-        cli.main()
+        cli.run()
     return end.value.code, said.getvalue()
 
 
