@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -94,7 +95,7 @@ def test_kernels_are_kept_where_they_can_be_and_run_even_if_nowhere(tmp_path):
 
 def test_output_that_could_not_be_written_is_not_a_success(data):
     buffered = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         command = [sys.executable, "-m", "recsys", "inspect", data]
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=buffered)
     assert done.returncode != 0

@@ -7,7 +7,6 @@ import re
 import resource
 import signal
 import subprocess
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
