@@ -13,9 +13,11 @@ from torch import Tensor
 from recsys.ops.compiling import compiled
 
 intrinsic: Any = numba.extending.intrinsic  # its own types count the typing context as an argument
-kernel = compiled(error_model="numpy")
-inlined = compiled(error_model="numpy", forceinline=True)
+kernel = compiled(error_model="numpy", _nrt=True)
 parallel_kernel = compiled(parallel=True)
+# These make no arrays, and so need not count references, for which threads would take turns.
+lean = compiled(error_model="numpy", _nrt=False)
+inlined = compiled(error_model="numpy", _nrt=False, forceinline=True)
 
 # In a kernel's symbol, Numba names a record by the order in which the process met it. Two runs can
 # then cache the kernels of two `fixed` numbers under one symbol, and a third run one for both.

@@ -5,224 +5,218 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recsys.ops import Array
-from recsys.ops.coarse_cpu import Coarse
-from recsys.ops.kernels import aligned, constant, inlined, item, kernel
-from recsys.ops.select_cpu import Best, new_best
+from recsys.ops.blocks_cpu import KEPT, OWN, Blocks, Scan, Terms, own_term
+from recsys.ops.coarse_cpu import BOUNDS, RADIUS, SCALE, START
+from recsys.ops.indexed_cpu import add_dot, read
+from recsys.ops.kernels import aligned, constant, fixed, inlined, item, kernel, lean
 from recsys.ops.simd import (
     LANES,
     as_floats,
     fetch,
     greater,
+    highest_bit,
+    if_first,
     load,
-    load_first,
     load_one,
-    lowest_bit,
-    maximum,
-    prefetch,
+    raise_to,
+    registers,
     scale_add,
     splat,
     store,
     total,
 )
 
-CHUNK = 10_240  # events whose bounds (64 bytes each) fit the second-level cache
-_STRIDE = 8  # events scored together: enough independent sums to keep the multipliers busy
-_AHEAD = 40  # keys fetched ahead of their use
-_NEVER = np.iinfo(np.int64).min
+CHUNK = 10_240  # events; a pass's bounds then stay in the second-level cache
+ALIGNED = 4 * LANES  # a chunk begins and ends at multiples of this: a word of the sieve's bits
+PASS = 8  # queries that go over a chunk together
+_BLOCKS = 2  # multiplied together: with a pass's queries, their sums fill half the registers
+_STRIDE = _BLOCKS * LANES
+_SUMS = fixed(PASS * _STRIDE)
+_ROOM = CHUNK + LANES  # rows that lie whole pages apart would compete for the cache
+_AHEAD = 12  # keys fetched ahead of their use
+_NEVER = np.iinfo(np.int64).max
 
 
-class Scan(NamedTuple):
-    queries: Coarse  # R * H of them
-    keys: Coarse
-    heads: int
-    slots: Array
-    start: Array
-    stop: Array
+class Part(NamedTuple):
+    """What a pass scores: the queries `first:first + size`, with the events `low:high`."""
+
+    first: int
+    size: int
+    low: int
+    high: int
 
 
-class Terms(NamedTuple):
-    """`search.Bias` as arrays. Those that are empty add nothing."""
+class Pass(NamedTuple):
+    """A thread's scratch, for each query of a pass. A chunk's events stand oldest first."""
 
-    now: Array
-    times: Array
-    edges: Array
-    by_age: Array
-    outcomes: Array
-    by_outcome: Array
-    by_event: Array
-
-
-class Tile(NamedTuple):
-    """A thread's scratch. Event `i` of a chunk is the `i`th newest."""
-
-    query: Array  # see `into_lanes`
-    products: Array  # [stride, LANES]
-    upper: Array  # [chunk, LANES]
-    by_outcome: Array  # [O, LANES]
-    by_span: Array  # [chunk, LANES] the rows' terms, which hold for spans of events
+    words: Array  # [PASS, words]
+    bounds: Array  # [PASS, 3]
+    head: Array  # [PASS]
+    by_span: Array  # [chunk, PASS] the rows' terms, which hold for spans of events
     span: Array  # [chunk] each event's
-    marks: Array  # [chunk] an event, above a bit for each lane that may want it
-    pairs: Array  # [chunk * LANES] event * LANES + lane
-    best: Best
+    row_terms: Array  # [PASS, stride] the same, for the events in hand
+    upper: Array  # [PASS, chunk]
+    marks: Array  # [chunk / ALIGNED] a bit for each event that passes the sieve
+    firsts: Array  # [chunk / ALIGNED] the position of each mark's lowest bit
+    listed: Array  # [PASS, chunk] the positions that pass, the newest first
+    scores: Array  # [PASS, chunk] theirs
+    counts: Array  # [PASS] of those
 
 
 @kernel
-def new_tile(scan: Scan, terms: Terms, k: int) -> Tile:
-    tile = Tile(
-        aligned(scan.keys.words.shape[1] + 3, LANES, np.float32),
-        aligned(_STRIDE, LANES, np.float32),
-        aligned(CHUNK, LANES, np.float32),
-        aligned(len(terms.by_outcome), LANES, np.float32),
-        aligned(CHUNK, LANES, np.float32),
+def new_pass(scan: Scan) -> Pass:
+    return Pass(
+        np.zeros((PASS, scan.queries.words.shape[1]), scan.queries.words.dtype),
+        np.zeros((PASS, BOUNDS), np.float32),
+        np.zeros(PASS, np.int64),
+        np.empty((CHUNK, PASS), np.float32),
         np.empty(CHUNK, np.int32),
-        np.empty(CHUNK, np.int64),
-        np.empty(CHUNK * LANES + 1, np.int32),
-        new_best(k, len(scan.slots)),
+        aligned(PASS, _STRIDE, np.float32),
+        aligned(PASS, _ROOM, np.float32),
+        np.empty(CHUNK // ALIGNED + 1, np.int64),
+        np.empty(CHUNK // ALIGNED + 1, np.int64),
+        np.empty((PASS, _ROOM), np.int32),
+        np.empty((PASS, _ROOM), np.float32),
+        np.empty(PASS, np.int64),
     )
-    tile.query.fill(0)
-    for outcome in range(len(terms.by_outcome)):
-        for lane in range(LANES):
-            tile.by_outcome[outcome, lane] = terms.by_outcome[outcome, lane % scan.heads]
-    return tile
 
 
-@inlined
-def _at(slots: Array, j: int) -> int:
-    return item(slots, max(j, 0))  # strides overshoot
-
-
-@inlined
-def _multiply(query: Array, keys: Array, count: Any, slots: Array, j: int, out: Any) -> None:
-    """`out[n]` = the lanes' products with the words of event `j - n`, for a stride of events."""
-    width = constant(count)
-    a0, a1 = _at(slots, j) * width, _at(slots, j - 1) * width
-    a2, a3 = _at(slots, j - 2) * width, _at(slots, j - 3) * width
-    a4, a5 = _at(slots, j - 4) * width, _at(slots, j - 5) * width
-    a6, a7 = _at(slots, j - 6) * width, _at(slots, j - 7) * width
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = load(query, width * LANES)
-    for d in range(width):
-        q = load(query, d * LANES)
-        s0, s1 = scale_add(keys, a0 + d, q, s0), scale_add(keys, a1 + d, q, s1)
-        s2, s3 = scale_add(keys, a2 + d, q, s2), scale_add(keys, a3 + d, q, s3)
-        s4, s5 = scale_add(keys, a4 + d, q, s4), scale_add(keys, a5 + d, q, s5)
-        s6, s7 = scale_add(keys, a6 + d, q, s6), scale_add(keys, a7 + d, q, s7)
-    for n, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        store(out, n * LANES, as_floats(keys, sums))
-
-
-@kernel
+@lean
 def _row_terms(
-    scan: Scan, terms: Terms, first: int, last: int, j: int, low: int, out: Array
+    scan: Scan, terms: Terms, first: int, count: int, j: int, high: int, out: Array
 ) -> int:
-    """Each lane's age term at event `j`, -inf outside its window; and down to where that holds."""
-    heads = scan.heads
-    oldest = _NEVER  # an event at this time or before is in another bucket for some row
-    out[(last - first) * heads :] = -np.inf
-    for r in range(first, last):
-        inside = scan.start[r] <= j < scan.stop[r]
+    """Each query's age term at event `j`, -inf outside its window; and up to where that holds."""
+    heads, start, stop, (now, times, edges, by_age) = scan.heads, scan.start, scan.stop, terms[:4]
+    newest = _NEVER  # an event after this time is in another bucket for some row
+    for r in range(first // heads, (first + count - 1) // heads + 1):
+        inside = start[r] <= j < stop[r]
         bucket = 0
         if inside:
-            low = max(low, scan.start[r])
-            while (
-                bucket < len(terms.edges) and terms.now[r] - terms.times[j] >= terms.edges[bucket]
-            ):
-                bucket += 1
-            if bucket < len(terms.edges):
-                oldest = max(oldest, terms.now[r] - terms.edges[bucket])
-        elif j >= scan.stop[r]:
-            low = max(low, scan.stop[r])
-        for h in range(heads):
-            out[(r - first) * heads + h] = terms.by_age[bucket, h] if inside else -np.inf
-    while oldest != _NEVER and low < j:
-        middle = (low + j) // 2
-        if terms.times[middle] > oldest:
-            j = middle
-        else:
-            low = middle + 1
-    return low
+            high = min(high, stop[r])
+            for edge in range(len(edges)):
+                bucket += item(now, r) - item(times, j) >= item(edges, edge)
+            if bucket:
+                newest = min(newest, now[r] - edges[bucket - 1])
+        elif j < start[r]:
+            high = min(high, start[r])
+        for query in range(max(r * heads, first), min((r + 1) * heads, first + count)):
+            out[query - first] = by_age[bucket, query - r * heads] if inside else -np.inf
+    out[count:] = -np.inf
+    while newest != _NEVER and j + 1 < high:
+        middle = (j + high) // 2
+        j, high = (j, middle) if item(times, middle) > newest else (middle, high)
+    return high
 
 
-@kernel
+@inlined
+def _multiply(words: Array, bounds: Array, width: Any, vectors: Array, at: int, sums: Any) -> None:
+    """The products of a pass's queries with the blocks from `at`: `sums` is [PASS, stride]."""
+    for q in range(PASS):
+        for b in range(_BLOCKS):
+            store(sums, q * _STRIDE + b * LANES, load_one(bounds, q * BOUNDS + START))
+    for word in range(constant(width)):
+        for q in range(PASS):
+            for b in range(_BLOCKS):
+                keys = load(vectors, at + b * vectors.shape[1] + word * LANES)
+                place, factor = q * _STRIDE + b * LANES, q * constant(width) + word
+                store(sums, place, scale_add(words, factor, keys, load(sums, place)))
+
+
+@inlined
+def _spread(by_span: Array, span: int, first: int, out: Array) -> None:
+    """Give the events of a stride, from its `first` on, the terms of a span."""
+    for q in range(PASS):
+        for at in range(0, _STRIDE, LANES):
+            term, earlier = load_one(by_span, span * PASS + q), load(out, q * _STRIDE + at)
+            store(out, q * _STRIDE + at, if_first(first - at, earlier, term))
+
+
+@lean
+def begin_pass(scan: Scan, part: Part, mine: Pass) -> None:
+    first = part.first
+    for q in range(part.size):
+        mine.head[q] = (first + q) % scan.heads
+        for word in range(mine.words.shape[1]):
+            mine.words[q, word] = scan.queries.words[first + q, word]
+        for column in range(BOUNDS):
+            mine.bounds[q, column] = scan.queries.bounds[first + q, column]
+
+
+@lean
 def bound(
-    scan: Scan, terms: Terms, rows: Any, low: int, high: int, tile: Tile, doubt: float
+    scan: Scan, terms: Terms, blocks: Blocks, part: Part, doubt: float, mine: Pass, maxima: Array
 ) -> None:
     """Keep the chunk's upper bounds. Raise the groups' maxima: at full `doubt`, to lower bounds."""
-    span, end = 0, high
-    while end > low:
-        begin = _row_terms(scan, terms, rows[0], rows[1], end - 1, low, tile.by_span[span])
-        tile.span[high - end : high - begin] = span
-        _bound_span(scan, terms, span, begin, end, high, tile, doubt)
-        span, end = span + 1, begin
+    first, count, low, high = part
+    words, bounds, head, by_span, spans, row_terms, upper = mine[:7]
+    vectors, width, sums = blocks.vectors, scan.keys.word_count, registers(_SUMS)
+    span, begin, end, groups = -1, low, low, maxima.shape[1]
+    for j in range(low, high, _STRIDE):
+        # The last stride's terms still hold if it and this one lie in one span.
+        filled = j + _STRIDE if begin <= j - _STRIDE and j + _STRIDE <= end else j
+        while filled < j + _STRIDE:
+            if end <= filled:
+                span, begin = span + 1, end
+                end = _row_terms(scan, terms, first, count, begin, high, by_span[span])
+                spans[begin - low : end - low] = span
+            _spread(by_span, span, begin - j, row_terms)
+            filled = end
+        block = j // LANES % KEPT * vectors.shape[1]
+        _multiply(words, bounds, width, vectors, block, sums)
+        for q in range(PASS):
+            scale = load_one(bounds, q * BOUNDS + SCALE)
+            radius = load_one(bounds, q * BOUNDS + RADIUS)
+            own = (OWN + item(head, q)) * LANES
+            for b in range(_BLOCKS):
+                at = block + b * vectors.shape[1] + constant(width) * LANES
+                place, event = q * _STRIDE + b * LANES, j + b * LANES
+                near = as_floats(words, load(sums, place)) * load(vectors, at + SCALE * LANES)
+                near, error = near * scale, radius * load(vectors, at + RADIUS * LANES)
+                bias = load(row_terms, place) + load(vectors, at + own)
+                store(upper, q * _ROOM + event - low, near + error + bias)
+                likely = near - splat(doubt) * error + bias
+                raise_to(maxima, q * groups + (event & (groups - 1)), likely)
 
 
-@kernel
-def _bound_span(
-    scan: Scan, terms: Terms, span: int, begin: int, end: int, high: int, tile: Tile, doubt: float
-) -> None:
-    keys, bounds, count = scan.keys.words, scan.keys.bounds, scan.keys.word_count
-    slots, outcomes, by_event = scan.slots, terms.outcomes, terms.by_event
-    (query, products, upper, by_outcome), maxima = tile[:4], tile.best.maxima
-    scale, radius = load(query, query.size - 2 * LANES), load(query, query.size - LANES)
-    row_term = load(tile.by_span, span * LANES)
-    for newest in range(end - 1, begin - 1, -_STRIDE):
-        _multiply(query, keys, count, slots, newest, products)
-        for n in range(_STRIDE):
-            j, i, bias = newest - n, high - 1 - newest + n, row_term
-            if j < begin:
-                break
-            ahead = _at(slots, j - _AHEAD)
-            fetch(keys, ahead, count)
-            prefetch(bounds, 2 * ahead)
-            if len(outcomes):
-                bias = bias + load(by_outcome, item(outcomes, j) * LANES)
-            if len(by_event):
-                bias = bias + load_one(by_event, j)
-            at = 2 * item(slots, j)
-            near = load(products, n * LANES) * scale * load_one(bounds, at)
-            error = radius * load_one(bounds, at + 1)
-            store(upper, i * LANES, near + error + bias)
-            group = (i & (len(maxima) - 1)) * LANES
-            store(maxima, group, maximum(near - splat(doubt) * error + bias, load(maxima, group)))
-
-
-@kernel
-def sieve(tile: Tile, count: int) -> int:
-    """List the pairs whose upper bound passes the floor. Branches here would be unpredictable."""
-    upper, marks, pairs, least = tile.upper, tile.marks, tile.pairs, load(tile.best.floor, 0)
-    marked = listed = 0
-    for i in range(count):
-        passed = greater(load(upper, i * LANES), least)
-        marks[np.uint64(marked)] = i << LANES | passed
+@lean
+def sieve(part: Part, q: int, floor: float, mine: Pass) -> None:
+    """List the events whose upper bound passes the floor. Branches here would be unpredictable."""
+    upper, marks, firsts, listed = mine.upper[q], mine.marks, mine.firsts, mine.listed[q]
+    marked = count = 0
+    for i in range(0, part.high - part.low, ALIGNED):
+        passed = 0
+        for at in range(0, ALIGNED, LANES):
+            passed |= greater(load(upper, i + at), splat(floor)) << at
+        marks[np.uint64(marked)], firsts[np.uint64(marked)] = passed, part.low + i
         marked += passed != 0
-    for mark in marks[:marked]:
-        first, passed = (mark >> LANES) * LANES, mark & ((1 << LANES) - 1)
+    for n in range(marked - 1, -1, -1):
+        passed, first = item(marks, n), item(firsts, n)
         while passed:
-            for _ in range(4):
-                pairs[np.uint64(listed)] = first + lowest_bit(passed | 1 << LANES)
-                listed += passed != 0
-                passed &= passed - 1
-    return listed
+            for _ in range(3):
+                bit = highest_bit(passed | 1)
+                listed[np.uint64(count)] = first + bit
+                count += passed != 0
+                passed &= ~(1 << bit)
+    mine.counts[q] = count
 
 
-@kernel
-def rescore(scan: Scan, terms: Terms, row: int, high: int, tile: Tile, listed: int) -> None:
-    """Replace the listed pairs' upper bounds by their exact scores."""
-    queries, keys, slots, width = scan.queries.exact, scan.keys.exact, scan.slots, scan.keys.width
-    upper, by_outcome, by_span, spans, _, pairs = tile[2:8]
-    outcomes, by_event, scores = terms.outcomes, terms.by_event, upper.reshape(-1)
-    for n in range(listed):
-        ahead = item(pairs, min(n + _AHEAD, listed - 1)) // LANES
-        fetch(keys, item(slots, high - 1 - ahead), width)
-        pair = item(pairs, n)
-        i, lane = pair // LANES, pair % LANES
-        j, sums = high - 1 - i, splat(0)
-        query, key = (row * scan.heads + lane) * constant(width), item(slots, j) * constant(width)
-        for d in range(0, constant(width), LANES):
-            left = constant(width) - d
-            sums = sums + load_first(queries, query + d, left) * load_first(keys, key + d, left)
-        bias = item(by_span, item(spans, i) * LANES + lane)  # summed as for the bounds
-        if len(outcomes):
-            bias += item(by_outcome, item(outcomes, j) * LANES + lane)
-        if len(by_event):
-            bias += item(by_event, j)
-        scores[np.uint64(pair)] = total(sums) + bias
+@lean
+def rescore(scan: Scan, terms: Terms, part: Part, q: int, mine: Pass) -> None:
+    """Score the events that are listed for a pass's query exactly."""
+    keys, slots, width, low = scan.keys.exact, scan.slots, scan.keys.width, part.low
+    listed, scores, count, head = mine.listed[q], mine.scores[q], mine.counts[q], mine.head[q]
+    by_span, spans, (outcomes, by_outcome, by_event) = mine.by_span, mine.span, terms[4:]
+    if not scan.keys.rounded:  # the bounds are the scores
+        for n in range(count):
+            scores[n] = mine.upper[q, listed[n] - low]
+        return
+    vector = registers(width)
+    read(scan.queries.exact, (part.first + q) * constant(width), width, vector)
+    for n in range(min(_AHEAD, count)):
+        fetch(keys, item(slots, item(listed, n)), width)
+    for n in range(count):
+        fetch(keys, item(slots, item(listed, min(n + _AHEAD, count - 1))), width)
+        j = item(listed, n)
+        bias = item(by_span, item(spans, j - low) * PASS + q)  # summed as for the bounds
+        bias += own_term(outcomes, by_outcome, by_event, j, head)
+        scores[np.uint64(n)] = total(add_dot(vector, keys, item(slots, j), width, splat(0))) + bias

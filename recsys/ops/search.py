@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from recsys.ops import Array, search_cpu, search_torch
+from recsys.ops.blocks_cpu import Terms
 from recsys.ops.coarse_cpu import coarse
 from recsys.ops.indexed import check_rows
 from recsys.ops.kernels import arrays, threads
 from recsys.ops.paths import path_of
-from recsys.ops.scan_cpu import Terms
 from recsys.ops.simd import LANES
 
 
@@ -93,12 +93,13 @@ def _search_compiled(
     by_age, by_outcome, outcomes = bias.by_age.float(), bias.by_outcome.float(), bias.outcomes.int()
     terms = (bias.now, bias.times, bias.edges, by_age, outcomes, by_outcome, by_event.float())
     tiles = search_cpu.tiles(windows[0], windows[1], found.shape[1], LANES // queries.shape[1])
-    count = threads()
+    of_queries, of_keys = arrays(queries.flatten(0, 1), keys)
     search_cpu.search(
-        *map(coarse, arrays(queries.flatten(0, 1), keys)),
+        coarse(of_queries, signed=True),
+        coarse(of_keys, signed=False),
         tuple(arrays(slots.int(), start, stop)),
         Terms(*arrays(*terms)),
         tiles,
         found.numpy(),
-        count,
+        threads(),
     )

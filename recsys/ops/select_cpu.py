@@ -5,37 +5,47 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys.ops import Array
-from recsys.ops.kernels import aligned, item, kernel
-from recsys.ops.simd import LANES, if_greater, load, maximum, order, splat, store
+from recsys.ops.kernels import aligned, item, kernel, lean
+from recsys.ops.simd import (
+    LANES,
+    count_bits,
+    greater,
+    if_greater,
+    largest,
+    load,
+    maximum,
+    order,
+    splat,
+)
 
 _EMPTY = np.iinfo(np.int64).min
 _POSITION = 0xFFFFFFFF
 
 
 class Best(NamedTuple):
-    """Each lane's candidates so far, offered newest first."""
+    """The candidates so far of sixteen queries, each in a lane. They are offered newest first."""
 
     entries: Array  # [room, LANES] int64: a score's bits above a position, to be sorted as one
     held: Array  # [LANES]
     floor: Array  # [LANES] only greater scores are held
     guess: Array  # [LANES] the floor, as far as `raise_floor` set it: rankings hold above that
-    maxima: Array  # [groups, LANES] a score that some event of each group should reach
-    taken: Array  # [N] a flag for each event, clear between rows
+    maxima: Array  # [LANES, groups] a score that some event of each group should reach
+    done: Array  # [LANES] for `offer`
     k: int
 
 
 @kernel
-def new_best(k: int, events: int) -> Best:
-    groups = 1
+def new_best(k: int) -> Best:
+    groups = LANES
     while groups < 2.5 * k:
         groups *= 2
-    entries, maxima = aligned(2 * k + LANES, LANES, np.int64), aligned(groups, LANES, np.float32)
+    entries, maxima = aligned(2 * k + LANES, LANES, np.int64), aligned(LANES, groups, np.float32)
     floor, guess = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
-    held, taken = np.empty(LANES, np.int64), np.zeros(events, np.uint8)
-    return Best(entries, held, floor, guess, maxima, taken, k)
+    held, done = np.empty(LANES, np.int64), np.empty(LANES, np.int64)
+    return Best(entries, held, floor, guess, maxima, done, k)
 
 
-@kernel
+@lean
 def clear(best: Best) -> None:
     best.held.fill(0)
     best.floor.fill(-np.inf)
@@ -43,59 +53,65 @@ def clear(best: Best) -> None:
     best.maxima.fill(-np.inf)
 
 
-@kernel
+@lean
 def _in_order(bits: int) -> int:
     """A float32's bits, as an int32 that sorts as the float does; and back."""
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
-@kernel
+@lean
 def _score_of(entry: int) -> np.float32:
     return np.int32(_in_order(entry >> 32)).view(np.float32)
 
 
-@kernel
-def offer(best: Best, scores: Array, pairs: Array, newest: int) -> None:
-    """Hold the flat `pairs` that pass the floor. `scores[i]` are of position `newest - i`."""
+@lean
+def offer(best: Best, first: int, positions: Array, scores: Array, counts: Array) -> None:
+    """Hold what passes the floor of `counts[q]` positions and scores, for each lane `first + q`."""
     entries, held, floor = best[:3]
-    n = 0
-    while n < len(pairs):
+    done, full = best.done, True
+    done.fill(0)
+    while full:  # lanes that fill up wait for each other, since one sort makes room in all
         full = False
-        while n < len(pairs) and not full:
-            pair = item(pairs, n)
-            lane, score = pair % LANES, item(scores, pair)
-            bits, count = np.int64(np.float32(score).view(np.int32)), item(held, lane)
-            entry = _in_order(bits) << 32 | newest - pair // LANES
-            entries[np.uint64(count), np.uint64(lane)] = entry
-            count += score > item(floor, lane)  # without a branch, which would be unpredictable
-            held[np.uint64(lane)], full, n = count, count == len(entries), n + 1
+        for q in range(len(counts)):
+            lane, n, row = first + q, done[q], q * scores.shape[1]
+            count, least = held[lane], floor[lane]
+            while n < counts[q] and count < len(entries):
+                score = item(scores, row + n)
+                bits = np.int64(np.float32(score).view(np.int32))
+                entry = _in_order(bits) << 32 | item(positions, row + n)
+                entries[np.uint64(count), np.uint64(lane)] = entry
+                count += score > least  # without a branch, which would be unpredictable
+                n += 1
+            held[lane], done[q] = count, n
+            full |= n < counts[q]
         if full:
             rank(best)
 
 
-@kernel
-def raise_floor(best: Best, depth: int) -> None:
-    """Bisect, in all lanes at once, for a high score that `depth` of the groups' maxima exceed."""
-    maxima, nothing, one, enough = best.maxima, splat(-np.inf), splat(1), splat(depth - 0.5)
-    low, high, floor = splat(np.inf), nothing, load(best.guess, 0)
-    for at in range(0, maxima.size, LANES):
+@lean
+def raise_floor(best: Best, lane: int, depth: int) -> None:
+    """Bisect for a high score that `depth` of the groups' maxima exceed."""
+    maxima, nothing, guess = best.maxima[lane], splat(-np.inf), best.guess[lane]
+    negated = highest = nothing
+    for at in range(0, len(maxima), LANES):
         value = load(maxima, at)
-        high = maximum(value, high)
-        low = if_greater(value, nothing, if_greater(low, value, value, low), low)
+        highest = maximum(value, highest)
+        negated = if_greater(value, nothing, maximum(splat(0) - value, negated), negated)
+    low, high = -largest(negated), largest(highest)
     for _ in range(8):
-        middle, above = (low + high) * splat(0.5), splat(0)
-        for at in range(0, maxima.size, LANES):
-            above = if_greater(load(maxima, at), middle, above + one, above)
-        floor = if_greater(above, enough, maximum(middle, floor), floor)
-        low, high = if_greater(above, enough, middle, low), if_greater(above, enough, high, middle)
-    store(best.guess, 0, floor)
-    store(best.floor, 0, maximum(floor, load(best.floor, 0)))
+        middle, above = (low + high) * np.float32(0.5), 0
+        for at in range(0, len(maxima), LANES):
+            above += count_bits(greater(load(maxima, at), splat(middle)))
+        enough = above >= depth
+        guess = max(guess, middle) if enough else guess
+        low, high = middle if enough else low, high if enough else middle
+    best.guess[lane], best.floor[lane] = guess, max(guess, best.floor[lane])
 
 
-@kernel
+@lean
 def rank(best: Best) -> None:
     """Sort every lane and keep its `k` best. Batcher's merge exchange has no branches on data."""
-    entries, held, count = best.entries, best.held, best.held.max()
+    entries, held, count = best.entries, best.held, max(best.held)
     for lane in range(LANES):
         for i in range(held[lane], count):
             entries[i, lane] = _EMPTY
@@ -121,13 +137,13 @@ def rank(best: Best) -> None:
             best.floor[lane] = _score_of(entries[best.k - 1, lane])
 
 
-@kernel
-def take_turns(best: Best, lane: int, heads: int, out: Array) -> int:
-    """Merge the heads' rankings into `out`.
+@lean
+def take_turns(best: Best, lane: int, heads: int, taken: Array, out: Array) -> int:
+    """Merge the heads' rankings into `out`. `taken` is a flag for each event, and is left clear.
 
     The result is the number of turns; or more than `k`, if a floor proved too high for that.
     """
-    entries, held, taken = best.entries, best.held, best.taken
+    entries, held = best.entries, best.held
     count, turns, short = 0, 0, False
     while count < len(out) and turns < len(out):
         for head in range(lane, lane + heads):

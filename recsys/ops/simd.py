@@ -166,14 +166,14 @@ def splat(builder: Any, value: Any) -> Any:
 def scale_add(builder: Any, data: Any, offset: Any, value: Any, to: Any) -> Any:
     """`data[offset] * value + to`.
 
-    If `data` is int32, it is four unsigned bytes, each lane of `value` four signed ones, and their
+    If `data` is int32, it is four signed bytes, each lane of `value` four unsigned ones, and their
     inner product is added to `to` as an int32.
     """
     factor = _broadcast(builder, builder.load(builder.gep(data, [offset])))
     if factor.type == _VECTOR:
         return _call(builder, "llvm.fmuladd.v16f32", _VECTOR, factor, value, to)
     value, to = builder.bitcast(value, _INTS), builder.bitcast(to, _INTS)
-    sums = _call(builder, "llvm.x86.avx512.vpdpbusd.512", _INTS, to, factor, value)
+    sums = _call(builder, "llvm.x86.avx512.vpdpbusd.512", _INTS, to, value, factor)
     return builder.bitcast(sums, _VECTOR)
 
 
@@ -206,6 +206,15 @@ def maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+@_instruction(types.void, None, types.int64, _lanes)
+def raise_to(builder: Any, data: Any, offset: Any, value: Any) -> None:
+    """Store the maximum, or either if one is not a number. `maximum` gives a slow masked store."""
+    place = _address(builder, data, offset)
+    given = value, builder.load(place, align=4)
+    most = _call(builder, "llvm.maxnum.v16f32", _VECTOR, *given, fastmath=("nnan", "nsz"))
+    builder.store(most, place, align=4)
+
+
 @_instruction(_lanes, _lanes, _lanes, _lanes, _lanes)
 def if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
@@ -218,9 +227,34 @@ def greater(builder: Any, a: Any, b: Any) -> Any:
     return builder.zext(bits, ir.IntType(64))
 
 
+@_instruction(_lanes, types.int64, _lanes, _lanes)
+def if_first(builder: Any, count: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(_first(builder, count), then, otherwise)
+
+
+def _zip(half: int) -> Any:
+    lanes = [half * LANES // 2 + n // 2 + n % 2 * LANES for n in range(LANES)]
+    return _instruction(_lanes, _lanes, _lanes)(
+        lambda builder, a, b: builder.shuffle_vector(a, b, _INTS(lanes))
+    )
+
+
+zip_low, zip_high = _zip(0), _zip(1)  # lanes of `a` and `b` in turn, from one half of each
+
+
 @_instruction(types.int64, types.int64)
 def lowest_bit(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, cgutils.true_bit)
+
+
+@_instruction(types.int64, types.int64)
+def highest_bit(builder: Any, bits: Any) -> Any:
+    return builder.xor(builder.ctlz(bits, cgutils.true_bit), bits.type(63))
+
+
+@_instruction(types.int64, types.int64)
+def count_bits(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
 
 
 @_instruction(types.float32, _lanes)

@@ -73,6 +73,17 @@ def test_windows_longer_than_a_chunk():
     assert chosen(top_k(*scan, 100, bias)) == by_definition(*scan, 100, bias)
 
 
+@pytest.mark.parametrize("length", [10_150, 10_240, 20_480, 33_000])
+def test_rows_that_share_a_long_history_may_begin_and_end_anywhere_in_a_block(length):
+    """More events than a thread keeps gathered, in runs of tiles whose chunks do not line up."""
+    torch.manual_seed(length)
+    start = torch.randint(9000, (70,)).sort().values
+    queries, keys = (torch.randint(-99, 99, shape).float() for shape in ((70, 3, 12), (9000, 12)))
+    events = torch.randint(9000, (int(start[-1]) + length,)), start, start + length
+    exact = top_k(queries.double(), keys.double(), *events, 20)
+    assert chosen(top_k(queries, keys, *events, 20)) == chosen(exact)
+
+
 @pytest.mark.parametrize("in_bytes", [True, False])
 @pytest.mark.parametrize("keys", ["near ties", "one large part", "any length", "tiny", "huge"])
 def test_rounding_to_bytes_changes_nothing(monkeypatch, keys, in_bytes):
