@@ -108,7 +108,7 @@ def test_rounding_to_bytes_changes_nothing(monkeypatch, keys, in_bytes):
 def test_heads_that_agree_after_many_that_differ_still_find_k():
     """The scan has by then come to expect few turns."""
     torch.manual_seed(0)
-    queries, keys = (torch.randint(-99, 99, shape).float() for shape in ((900, 4, 16), (400, 16)))
+    queries, keys = (torch.randint(-99, 99, shape).float() for shape in ((900, 4, 12), (400, 12)))
     queries[-3:] = queries[-3:, :1]
     scan = queries, keys, torch.arange(400), torch.zeros(900).long(), torch.full((900,), 400)
     exact = top_k(queries.double(), keys.double(), *scan[2:], 40)
@@ -116,9 +116,9 @@ def test_heads_that_agree_after_many_that_differ_still_find_k():
 
 
 def test_a_short_window_beside_a_long_one_yields_only_its_own_events():
-    keys, slots = torch.ones(1, 8), torch.zeros(10_003, dtype=torch.int32)
+    keys, slots = torch.ones(1, 12), torch.zeros(10_003, dtype=torch.int32)
     start, stop = torch.tensor([0, 3]), torch.tensor([3, 10_003])
-    found = top_k(-torch.ones(2, 1, 8), keys, slots, start, stop, 50)
+    found = top_k(-torch.ones(2, 1, 12), keys, slots, start, stop, 50)
     assert chosen(found) == [[0, 1, 2], list(range(9953, 10_003))]
 
 
