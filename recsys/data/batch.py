@@ -1,6 +1,6 @@
 """The one typed batch, and how it is built from rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from recsys import stack
+from recsys.data.distinct import distinct
 from recsys.data.inputs import Feature, Inputs
 from recsys.data.rows import Rows
 from recsys.data.sources import Learned, Spans, Vectors
@@ -145,9 +146,10 @@ class Batcher:
         if self._kept is not None:
             rows = replace(rows, cut=self._kept.searchsorted(rows.cut))
         spans = dict(self._read(rows))
-        item_ids, (candidate, shared, *slots) = distinct(
+        item_ids, places = distinct(
             [rows.item, rows.shared, *(span.item for span in spans.values())], self.inputs.items
         )
+        candidate, shared, slots = np.split(places, [len(rows), len(rows) + len(rows.shared)])
         outcome_codes, outcomes = self._outcomes(list(spans.values()))
         lengths = [span.lengths for span in spans.values()]
         labels = np.zeros((len(rows), len(self.inputs.labels)), np.float32)
@@ -160,7 +162,7 @@ class Batcher:
             items=self.item_bags(item_ids),
             profile=_bags({f.key: self._row_feature(f, rows) for f in self.inputs.profile}),
             slots=_jagged(list(spans), slots, lengths),
-            times=_jagged(list(spans), [span.time for span in spans.values()], lengths),
+            times=_jagged(list(spans), _joined([span.time for span in spans.values()]), lengths),
             outcomes=_jagged(list(spans), outcomes, lengths),
             windows={key: torch.from_numpy(pair) for key, pair in windows.items()},
             host_windows=windows,
@@ -186,23 +188,22 @@ class Batcher:
                 self._readers[source.key] = source.open(self.histories, self.catalog, learned)
             yield source.key, self._readers[source.key](rows)
 
-    def _outcomes(self, spans: list[Spans]) -> tuple[Array, list[Array]]:
+    def _outcomes(self, spans: list[Spans]) -> tuple[Array, Array]:
         """Combinations [O, columns] of outcome codes, and each event's row there."""
-        table = np.zeros((1, 0), np.int64)
-        rows = [np.zeros(len(span.item), np.int32) for span in spans]
-        for feature in self.inputs.outcomes if sum(map(len, rows)) else ():
-            combined = [
-                row * np.int64(feature.size) + span.codes[feature.column]
-                if table.size
-                else span.codes[feature.column]
-                for row, span in zip(rows, spans, strict=True)
-            ]
+        events = sum(len(span.item) for span in spans)
+        if not (events and self.inputs.outcomes):
+            return np.zeros((1, len(self.inputs.outcomes)), np.int64), np.zeros(events, np.int32)
+        table, rows = np.zeros((1, 0), np.int64), np.zeros(0, np.int32)
+        for feature in self.inputs.outcomes:
+            codes = [span.codes[feature.column] for span in spans]
+            if table.size:
+                codes = [rows * np.int64(feature.size) + np.concatenate(codes)]
             if (possible := len(table) * feature.size) <= _FEW_OUTCOMES:
-                values, rows = np.arange(possible), [each.astype(np.int32) for each in combined]
+                values, rows = np.arange(possible), np.concatenate(codes, dtype=np.int32)
             else:
-                values, rows = distinct(combined, possible)
+                values, rows = distinct(codes, possible)
             table = np.column_stack([table[values // feature.size], values % feature.size])
-        return table if table.size else np.zeros((1, len(self.inputs.outcomes)), np.int64), rows
+        return table, rows
 
     def _feature(self, feature: Feature, ids: Array) -> Bags:
         """Of items or of users. An id is its own row unless the catalogue gives it another."""
@@ -215,30 +216,19 @@ class Batcher:
         return self._feature(feature, rows.item if feature.owner == "item" else rows.user_id)
 
 
-def distinct(arrays: Sequence[Array], bound: int) -> tuple[Array, list[Array]]:
-    """The ascending distinct values of arrays of integers below `bound`, and each one's place."""
-    if bound > 32 * sum(map(len, arrays)):  # sorting is then cheaper than a table of all values
-        values, places = np.unique(np.concatenate(arrays), return_inverse=True)
-        ends = np.cumsum([len(array) for array in arrays[:-1]], dtype=np.int64)
-        return values.astype(np.int64), np.split(places.astype(np.int32), ends)
-    present = np.zeros(bound, bool)
-    for array in arrays:
-        present[array] = True
-    values, place = np.flatnonzero(present), np.empty(bound, np.int32)
-    place[values] = np.arange(len(values), dtype=np.int32)
-    return values, [place.take(array) for array in arrays]
+def _joined(arrays: list[Array]) -> Array:
+    return np.concatenate(arrays or [np.zeros(0, np.int64)], dtype=np.int64)
 
 
 def _bags(by_key: Mapping[str, Bags]) -> KeyedJaggedTensor:
-    values = [bags.values.astype(np.int64) for bags in by_key.values()]
+    values = _joined([bags.values for bags in by_key.values()])
     return _jagged(list(by_key), values, [np.diff(bags.offsets) for bags in by_key.values()])
 
 
-def _jagged(keys: list[str], values: list[Array], lengths: list[Array]) -> KeyedJaggedTensor:
-    nothing = [np.zeros(0, np.int64)]
+def _jagged(keys: list[str], values: Array, lengths: list[Array]) -> KeyedJaggedTensor:
     return KeyedJaggedTensor(
         keys=keys,
-        values=torch.from_numpy(np.concatenate(values or nothing)),
-        lengths=torch.from_numpy(np.concatenate(lengths or nothing)),
-        length_per_key=[len(part) for part in values],
+        values=torch.from_numpy(values),
+        lengths=torch.from_numpy(_joined(lengths)),
+        length_per_key=[int(each.sum()) for each in lengths],
     )

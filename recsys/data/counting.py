@@ -10,7 +10,7 @@ from recsys.data.matching import item_keys, spans_of
 from recsys.data.rows import Rows, runs_of
 from recsys.data.sources import Learned, Reader, Recent, Source, Spans
 from recsys.data.store import NEGATIVE, SECOND, Array, Bags, Catalog, Histories, offsets_of
-from recsys.ops.kernels import kernel
+from recsys.ops.kernels import kernel, lean
 
 # Matches are counted by age: under a minute, half an hour, a day, a week, 30 days, 120, older.
 HORIZONS = np.array([60, 1800, 86_400, 7 * 86_400, 30 * 86_400, 120 * 86_400]) * SECOND
@@ -94,18 +94,20 @@ def _count(events: Any, rows: Any, out: Array) -> None:
     # A hash table of the keys, with the newest entry of each and the last row that wanted it alone.
     table, newest, alone = np.zeros(size, np.int32), np.empty(size, np.int64), np.full(size, -1)
     places, cursors = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
-    event, earlier = np.full(most + 1, -1), np.zeros(most + 1, np.int64)  # entry 0 ends a chain
+    event, earlier = np.empty(most + 1, np.int64), np.empty(most + 1, np.int64)
+    event[0] = -1  # entry 0 ends a chain
     matches = np.empty(most, np.int64)
     for group in range(len(groups) - 1):
         asked = range(wanted_offsets[groups[group]], wanted_offsets[groups[group + 1]])
         for i in asked:
             places[i] = place = _place(table, wanted[i])
             table[place], newest[place], alone[place] = wanted[i], 0, -1
-        entry = 0
+        entry = 1
         for j in range(spans[group], spans[group + 1]):
             for i in range(offsets[j], offsets[j + 1]):
-                entry, place = entry + 1, _place(table, keys[i])  # an empty place is never read
+                place = _place(table, keys[i])  # what is noted of an empty place is never read
                 event[entry], earlier[entry], newest[place] = j, newest[place], entry
+                entry += table[place] != 0
         for r in range(groups[group], groups[group + 1]):
             low, high = wanted_offsets[r], wanted_offsets[r + 1]
             if high == low + 1:
@@ -122,7 +124,7 @@ def _count(events: Any, rows: Any, out: Array) -> None:
             table[places[i]] = 0
 
 
-@kernel
+@lean
 def _place(table: Array, key: int) -> int:
     """Where the key is, or would go."""
     place = key * 40503 & len(table) - 1
@@ -131,14 +133,14 @@ def _place(table: Array, key: int) -> int:
     return place
 
 
-@kernel
+@lean
 def _copy(source: Array, to: Array) -> None:
     for kind in range(2):
         for measure in range(MEASURES):
             to[kind, measure] = source[kind, measure]
 
 
-@kernel
+@lean
 def _merge(event: Array, earlier: Array, cursors: Array, start: int, stop: int, out: Array) -> int:
     """The events in `start:stop` of some chains, each once and newest first."""
     count, j = 0, stop
@@ -154,7 +156,7 @@ def _merge(event: Array, earlier: Array, cursors: Array, start: int, stop: int, 
         count += 1
 
 
-@kernel
+@lean
 def _tally(matches: Array, times: Array, negative: Array, stop: int, now: int, out: Array) -> None:
     band, weight = 0, 1.0
     for j in matches:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
-from recsys.data.batch import distinct
+from recsys.data.distinct import distinct
 from recsys.data.matching import spans_of
 from recsys.data.rows import Rows
 from recsys.data.sources import Learned, Reader, Recent, Source, Spans
@@ -33,7 +34,8 @@ class Nearest(Source):
 
         def read(rows: Rows) -> Spans:
             window = read_window(rows)
-            ids, (candidates, slots) = distinct([rows.item, window.item], len(vectors))
+            ids, places = distinct([rows.item, window.item], len(vectors))
+            candidates, slots = np.split(places, [len(rows)])
             keys = F.normalize(torch.from_numpy(vectors[ids]))
             events, start, stop = map(torch.from_numpy, (slots, window.start, window.stop))
             found = top_k(keys[candidates, None], keys, events, start, stop, self.k).numpy()

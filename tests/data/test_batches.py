@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from recsys.data.batch import distinct
 from recsys.data.dataset import Dataset
+from recsys.data.distinct import distinct
 from recsys.data.sampler import Sampler, chunks, shared_costs
 from recsys.data.store import POSITIVE, SECOND
 from tests.bench import Bench, histories, requests, some_requests
@@ -53,7 +53,17 @@ def test_evaluation_batches_are_bounded_in_events():
 def test_distinct(bound):
     values, places = distinct([np.array([7, 2]), np.array([], int), np.array([2, 9, 7])], bound)
     assert values.tolist() == [2, 7, 9]
-    assert [place.tolist() for place in places] == [[1, 0], [], [0, 2, 1]]
+    assert places.tolist() == [1, 0, 0, 2, 1]
+
+
+@pytest.mark.parametrize("bound", [1, 63, 64, 65, 128, 5000])
+def test_distinct_is_numpys_unique_at_every_edge_of_a_word(bound):
+    ids = np.append(np.random.default_rng(bound).integers(bound, size=300), bound - 1)
+    given = ids.astype(np.int32)
+    np.testing.assert_equal(distinct([given], bound), np.unique(ids, return_inverse=True))
+    assert (given == ids).all()
+    with pytest.raises(IndexError):
+        distinct([given + 1], bound)
 
 
 def test_an_epoch_is_every_training_row_once(data):

@@ -72,9 +72,11 @@ class DeepSession(Tower):
         A session in progress ends where the window does.
         """
         config, start, stop = self.config, history.start[rows, None], history.stop[rows, None]
-        pauses = history.times.diff(prepend=history.times[:1])
-        number = (pauses > round(config.gap_minutes * 60 * SECOND)).cumsum(0)  # [N]
+        number = torch.zeros_like(history.slots)  # [N] each event's session
+        number[1:] = history.times.diff() > round(config.gap_minutes * 60 * SECOND)
+        number.cumsum_(0)
         wanted = at(number, stop - 1, 0) - torch.arange(config.sessions, device=stop.device)
+        wanted = wanted.to(number.dtype)  # or the search would widen all of `number`
         end = torch.searchsorted(number, wanted, right=True).minimum(stop)
         first = torch.searchsorted(number, wanted).maximum(start).maximum(end - config.events)
         return first, (end - first).clamp(min=0)
