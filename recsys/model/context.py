@@ -16,6 +16,7 @@ from recsys.data.sources import Source
 from recsys.data.store import SECOND
 from recsys.ops import Array
 from recsys.ops.indexed import at, gather, pool
+from recsys.ops.kernels import send
 from recsys.ops.search import Bias, top_k, window_positions
 
 
@@ -85,7 +86,7 @@ class History:
 
     def send(self, array: Array) -> Tensor:
         """To the history's device, without waiting for it."""
-        return torch.from_numpy(array).to(self.start.device, non_blocking=True)
+        return send(array, self.start.device)
 
     def search(self, queries: Tensor, keys: Tensor, k: int, bias: Bias | None = None) -> Tensor:
         """[R, H, D], [U, D] -> [R, at most k] positions: see `top_k`."""

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import types
 from torch import Tensor
 
+from recsys.ops import Array
 from recsys.ops.compiling import compiled
 
 intrinsic: Any = numba.extending.intrinsic  # its own types count the typing context as an argument
@@ -36,6 +37,11 @@ def threads() -> int:
 
 def arrays(*tensors: Tensor) -> list[Any]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def send(array: Array, device: torch.device) -> Tensor:
+    """Without waiting for the device."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 @cache

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from recsys.ops import recurrent_cpu
 from recsys.ops.dense import linear
 from recsys.ops.indexed import gather
+from recsys.ops.kernels import send
 from recsys.ops.paths import path_of
 from recsys.ops.simd import in_lanes
-from recsys.ops.windows import Windows, in_whole_lanes, launch, send
+from recsys.ops.windows import Windows, in_whole_lanes, launch
 
 Evolution = Literal["augru", "agru", "aigru"]
 _WIDEST = 256  # of a state for the kernels, which count on the weights staying in the cache

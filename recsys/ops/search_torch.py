@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from recsys.ops import Array, search_cpu
+from recsys.ops.kernels import send
 
 if TYPE_CHECKING:
     from recsys.ops.search import Bias
@@ -35,7 +36,7 @@ def search(
     tiles = search_cpu.tiles(windows[0], windows[1], k, min(max(1, most_rows), _MOST_ROWS))
     tiles = tiles[np.argsort(tiles[:, 2] - tiles[:, 3], kind="stable")]  # the longest first
     counts, spans = tiles[:, 1] - tiles[:, 0], tiles[:, 3] - tiles[:, 2]
-    on_device = torch.from_numpy(tiles).to(keys.device, non_blocking=True)
+    on_device = send(tiles, keys.device)
     for part in _parts(counts * heads, spans, width):
         first, last, low, high = on_device[part].T[..., None]  # [G, 1]
         tile = torch.repeat_interleave((last - first)[:, 0], output_size=int(counts[part].sum()))

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from recsys.ops import Array
 from recsys.ops.indexed import pool
-from recsys.ops.kernels import arrays, kernel, parallel_kernel, threads
+from recsys.ops.kernels import arrays, kernel, parallel_kernel, send, threads
 from recsys.ops.paths import path_of
 from recsys.ops.search import window_positions
 from recsys.ops.simd import LANES, in_lanes, load, splat, store
@@ -63,11 +63,6 @@ class Windows:
         part = np.maximum.accumulate(before) * parts // (lengths.sum() + 1)
         order = order[np.lexsort([-lengths, part])]
         return self.start, self.lengths, order, part.searchsorted(np.arange(parts + 1))
-
-
-def send(array: Array, device: torch.device) -> Tensor:
-    """Without waiting for the device."""
-    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def in_whole_lanes(matrices: Tensor) -> Tensor:
