@@ -3,9 +3,11 @@
 TorchX reads this file's annotations as text, and knows `Optional`, `List` and `Dict` only.
 """
 
+import random
 import socket
 import sysconfig
 import uuid
+from contextlib import suppress
 from typing import Dict, List, Optional
 
 from torchx import specs
@@ -13,6 +15,8 @@ from torchx.specs import macros
 
 CPUS_PER_PROCESS = 8
 MEMORY_MB_PER_PROCESS = 32_000
+# Below those that Linux hands out itself, one of which might be taken before the first node starts.
+PORTS = range(20_000, 30_000)
 # Run Python from the folder that is given first, where it exists (this machine, or a shared file
 # system), else from PATH (an image). The rest are arguments, so the shell never interprets them.
 PYTHON = 'PATH="$0:$PATH" exec python3 "$@"'
@@ -97,5 +101,7 @@ def _shape(j: str) -> tuple[int, int]:
 
 
 def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    for port in random.SystemRandom().sample(PORTS, 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise ValueError("found no free port for the rendezvous: give one with --port")
