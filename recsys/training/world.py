@@ -131,8 +131,10 @@ def _part() -> None:
     crashed = hasattr(sys, "last_value")
     if dist.is_initialized() and not (crashed and dist.get_backend() == "nccl"):
         dist.destroy_process_group()
-        # Gloo's threads end only when the group is freed, and TorchRec's modules hold it in cycles.
-        # One that let go of a tensor while Python shut down would abort the process.
+        # A thread of Gloo's that lets go of a tensor while Python shuts down aborts the process.
+        # They end only once the group is freed, which cycles in TorchRec and a traceback prevent.
+        for name in ("last_exc", "last_value", "last_traceback"):
+            vars(sys).pop(name, None)
         gc.collect()
 
 

@@ -24,14 +24,17 @@ from recsys.training.start import claim
 from tests.training.runs import SMALL, assert_alike, fit
 
 THREADS_AT_EXIT = """
-import atexit
+import atexit, sys
 from pathlib import Path
 
 @atexit.register  # the first, so it runs last
 def show():
     print("threads:", [name.read_text() for name in Path("/proc/self/task").glob("*/comm")])
 
-import recsys.__main__
+import recsys.cli
+if sys.argv.pop(1) == "uncaught":
+    recsys.cli.UserError = OSError
+recsys.cli.main()
 """
 
 
@@ -168,9 +171,10 @@ def test_kills_at_random_moments_change_nothing(data):
     assert "4 kills" in result.stdout
 
 
-@pytest.mark.parametrize(("setting", "code"), [("train.lr=0.01", 0), ("train.monitor=none", 2)])
-def test_no_thread_of_the_group_is_left_to_abort_pythons_shutdown(setting, code, data, tmp_path):
-    command = [sys.executable, "-c", THREADS_AT_EXIT, "train", "avg-pool", "train.max_steps=1"]
+@pytest.mark.parametrize(("end", "code"), [("trained", 0), ("uncaught", 1)])
+def test_no_thread_of_the_group_is_left_to_abort_pythons_shutdown(end, code, data, tmp_path):
+    setting = "train.max_steps=1" if end == "trained" else "train.monitor=none"
+    command = [sys.executable, "-c", THREADS_AT_EXIT, end, "train", "avg-pool"]
     done = subprocess.run(
         [*command, setting, "--data", data, "--out", tmp_path], capture_output=True, text=True
     )
