@@ -286,6 +286,7 @@ def test_integer_ids_stay_integers_through_the_event_log(log, serving, tmp_path)
 def test_a_new_bundle_is_noticed(trained, serving, tmp_path, monkeypatch):
     monkeypatch.setattr("recsys.serving.app.WATCH_EVERY", 0.01)
     recsys.export(trained("sim-hard").run, tmp_path / "bundle")
+    recsys.Scorer(trained("twin").bundle).warm_up()  # no kernel is compiled during the wait
     with serving(tmp_path / "bundle") as client:
         new = recsys.export(trained("twin").run, tmp_path / "bundle", overwrite=True)["version"]
         versions = (

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sysconfig
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from recsys.training.run import Run
@@ -31,8 +32,11 @@ def assert_split_and_as_one_process(data, folder):
 
 
 def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for path in lists for child in path.read_text().split()]
+    found = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):  # the thread has ended since
+            found += map(int, path.read_text().split())
+    return found
 
 
 def test_two_nodes_split_the_tables_and_get_one_processs_weights(data, tmp_path):
