@@ -107,7 +107,7 @@ def _count(events: Any, rows: Any, out: Array) -> None:
             for i in range(offsets[j], offsets[j + 1]):
                 place = _place(table, keys[i])  # what is noted of an empty place is never read
                 event[entry], earlier[entry], newest[place] = j, newest[place], entry
-                entry += table[place] != 0
+                entry += table[place] != 0  # `Bags` hold no key 0
         for r in range(groups[group], groups[group + 1]):
             low, high = wanted_offsets[r], wanted_offsets[r + 1]
             if high == low + 1:

@@ -12,7 +12,7 @@ _SPARSE = 512  # possible values for each given one, beyond which sorting is che
 
 
 def distinct(arrays: Sequence[Array], bound: int) -> tuple[Array, Array]:
-    """Of integers below `bound`: the distinct ones ascending, and all int32 places, joined."""
+    """Of ids in `range(bound)`: the distinct ones ascending, and all int32 places, joined."""
     if bound > min(_SPARSE * sum(map(len, arrays)), np.iinfo(np.int32).max):
         values, places = np.unique(np.concatenate(arrays), return_inverse=True)
         return values.astype(np.int64), places.astype(np.int32)
@@ -25,7 +25,7 @@ def _renumber(ids: Array, bound: int) -> Array:
     """In place. With a bit for each value, the table stays in the cache."""
     flags = np.zeros(bound // 64 + 1, np.int64)
     for value in ids:
-        if not 0 <= value < bound:
+        if not 0 <= value < bound:  # Numba checks no index
             raise IndexError("an id lies outside its vocabulary")
         flags[value >> 6] |= 1 << (value & 63)
     before, count = np.empty(len(flags), np.int32), 0

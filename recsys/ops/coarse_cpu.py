@@ -32,11 +32,11 @@ class Coarse(NamedTuple):
     """`exact[a] · exact[b]` is within `radius[a] * radius[b]` of their words' scaled product.
 
     The processor multiplies signed bytes with unsigned ones. The sum begins at the signed vector's
-    *start*, which makes up for the other's offset.
+    *start*, which makes up for the other's offset. An unsigned vector's start is not set.
     """
 
     exact: Array  # [n, D] float32
-    words: Array  # [n, D / 4] int32, four bytes each; `exact` if the processor has no use for that
+    words: Array  # [n, D in whole lanes / 4] int32, four bytes each; without VNNI, `exact` itself
     bounds: Array  # [n, (scale, radius, start)] float32, but the start has the type of `words`
     width: Any  # `fixed`: of `exact`
     word_count: Any  # and of `words`

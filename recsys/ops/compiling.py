@@ -21,7 +21,8 @@ def compiled(**options: Any) -> Any:
         except RuntimeError:  # none of those can be written, as in a read-only container
             _warn_once()
             return njit(nogil=True, **options)(function)
-        kernel._cache._cache_file.__class__ = _LabelledFiles
+        if kernel is not function:  # as it is under NUMBA_DISABLE_JIT
+            kernel._cache._cache_file.__class__ = _LabelledFiles
         return kernel
 
     return decorate

@@ -34,6 +34,7 @@ _STRIDE = _BLOCKS * LANES
 _SUMS = fixed(PASS * _STRIDE)
 _ROOM = CHUNK + LANES  # rows that lie whole pages apart would compete for the cache
 _AHEAD = 12  # keys fetched ahead of their use
+assert CHUNK <= KEPT * LANES and KEPT % _BLOCKS == 0  # a chunk's blocks are all held, side by side
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -53,7 +54,7 @@ class Pass(NamedTuple):
     bounds: Array  # [PASS, 3]
     head: Array  # [PASS]
     by_span: Array  # [chunk, PASS] the rows' terms, which hold for spans of events
-    span: Array  # [chunk] each event's
+    span_of: Array  # [chunk] each event's
     row_terms: Array  # [PASS, stride] the same, for the events in hand
     upper: Array  # [PASS, chunk]
     marks: Array  # [chunk / ALIGNED] a bit for each event that passes the sieve
@@ -65,6 +66,7 @@ class Pass(NamedTuple):
 
 @kernel
 def new_pass(scan: Scan) -> Pass:
+    """The lists have room to spare, since the sieve writes an entry before it counts it."""
     return Pass(
         np.zeros((PASS, scan.queries.words.shape[1]), scan.queries.words.dtype),
         np.zeros((PASS, BOUNDS), np.float32),
@@ -148,7 +150,7 @@ def bound(
 ) -> None:
     """Keep the chunk's upper bounds. Raise the groups' maxima: at full `doubt`, to lower bounds."""
     first, count, low, high = part
-    words, bounds, head, by_span, spans, row_terms, upper = mine[:7]
+    words, bounds, head, by_span, span_of, row_terms, upper = mine[:7]
     vectors, width, sums = blocks.vectors, scan.keys.word_count, registers(_SUMS)
     span, begin, end, groups = -1, low, low, maxima.shape[1]
     for j in range(low, high, _STRIDE):
@@ -158,7 +160,7 @@ def bound(
             if end <= filled:
                 span, begin = span + 1, end
                 end = _row_terms(scan, terms, first, count, begin, high, by_span[span])
-                spans[begin - low : end - low] = span
+                span_of[begin - low : end - low] = span
             _spread(by_span, span, begin - j, row_terms)
             filled = end
         block = j // LANES % KEPT * vectors.shape[1]
@@ -192,7 +194,7 @@ def sieve(part: Part, q: int, floor: float, mine: Pass) -> None:
     for n in range(marked - 1, -1, -1):
         passed, first = item(marks, n), item(firsts, n)
         while passed:
-            for _ in range(3):
+            for _ in range(3):  # as many as nearly any mark has; a spare turn adds nothing
                 bit = highest_bit(passed | 1)
                 listed[np.uint64(count)] = first + bit
                 count += passed != 0
@@ -205,7 +207,7 @@ def rescore(scan: Scan, terms: Terms, part: Part, q: int, mine: Pass) -> None:
     """Score the events that are listed for a pass's query exactly."""
     keys, slots, width, low = scan.keys.exact, scan.slots, scan.keys.width, part.low
     listed, scores, count, head = mine.listed[q], mine.scores[q], mine.counts[q], mine.head[q]
-    by_span, spans, (outcomes, by_outcome, by_event) = mine.by_span, mine.span, terms[4:]
+    by_span, span_of, (outcomes, by_outcome, by_event) = mine.by_span, mine.span_of, terms[4:]
     if not scan.keys.rounded:  # the bounds are the scores
         for n in range(count):
             scores[n] = mine.upper[q, listed[n] - low]
@@ -217,6 +219,6 @@ def rescore(scan: Scan, terms: Terms, part: Part, q: int, mine: Pass) -> None:
     for n in range(count):
         fetch(keys, item(slots, item(listed, min(n + _AHEAD, count - 1))), width)
         j = item(listed, n)
-        bias = item(by_span, item(spans, j - low) * PASS + q)  # summed as for the bounds
+        bias = item(by_span, item(span_of, j - low) * PASS + q)  # summed as for the bounds
         bias += own_term(outcomes, by_outcome, by_event, j, head)
         scores[np.uint64(n)] = total(add_dot(vector, keys, item(slots, j), width, splat(0))) + bias

@@ -49,7 +49,8 @@ def top_k(
 
     Each head ranks by score, the later position first among equals. The heads take turns to add
     their next event until `k` distinct ones are held. A window of at most `k` comes back whole,
-    in its own order. Neighbouring rows whose windows overlap share the work.
+    in its own order. Neighbouring rows whose windows overlap share the work. An event whose
+    score is not finite may be left out.
     """
     if windows is None:
         windows = torch.stack([start, stop]).cpu().numpy()

@@ -54,6 +54,11 @@ def tiles(start: Array, stop: Array, k: int, most_rows: int) -> Array:
     return out[:count]
 
 
+class Floors(NamedTuple):
+    depth: int  # how many events of each head should pass
+    doubt: float  # how much of its bound is taken for each error: 1 is safe
+
+
 class Scratch(NamedTuple):
     """A thread's."""
 
@@ -64,9 +69,9 @@ class Scratch(NamedTuple):
 
 @lean
 def _search_chunk(
-    scan: Scan, terms: Terms, scratch: Scratch, tile: Array, chunk: int, floors: Any, best: Best
+    scan: Scan, terms: Terms, scratch: Scratch, tile: Array, chunk: int, floors: Floors, best: Best
 ) -> None:
-    """Offer a tile's `chunk`th newest events. `floors` are for so many events, with such doubt."""
+    """Offer a tile's `chunk`th newest events."""
     (blocks, mine, _), (depth, doubt) = scratch, floors
     high = tile[3] + -tile[3] % ALIGNED - chunk * CHUNK
     low = max(tile[2] - tile[2] % ALIGNED, high - CHUNK)
@@ -87,14 +92,14 @@ def _search_chunk(
 
 @kernel
 def _search_run(
-    scan: Scan, terms: Terms, scratch: Scratch, run: Array, floors: Any, bests: Any, found: Array
+    scan: Scan, terms: Terms, scratch: Scratch, run: Array, floors: Floors, bests: Any, found: Array
 ) -> int:
     """The tiles take each chunk in turn, to share its blocks. The result is the most turns."""
     longest = turns = 0
     for t, tile in enumerate(run):
         clear(bests[t])
         longest = max(longest, tile[3] - tile[2])
-    for chunk in range((longest + 2 * ALIGNED) // CHUNK + 1):
+    for chunk in range((longest + 2 * ALIGNED) // CHUNK + 1):  # both ends are aligned outwards
         for t, tile in enumerate(run):
             _search_chunk(scan, terms, scratch, tile, chunk, floors, bests[t])
     for t, tile in enumerate(run):
@@ -120,16 +125,16 @@ def _search_tiles(
     scan = Scan(queries, keys, len(queries.exact) // len(found), *events)
     depth = k = found.shape[1]
     scratch = Scratch(new_blocks(scan), new_pass(scan), np.zeros(len(scan.slots), np.uint8))
-    bests = [new_best(k) for _ in range(_RUN)]
+    bests, safe = [new_best(k) for _ in range(_RUN)], Floors(k, 1.0)
     while done[0] < len(work):
         size = min(_RUN, 1 + max(len(work) - done[0], 0) // (2 * threads))
         run = work[claim(done, size) :][:size]
         if (run[:, 3] - run[:, 2] > 2 * CHUNK).any():  # a second try would cost too much
-            _search_run(scan, terms, scratch, run, (k, 1.0), bests, found)
+            _search_run(scan, terms, scratch, run, safe, bests, found)
             continue
         for t in range(len(run)):
             # Heads that differ need fewer than `k` turns, and about as many as in the last tiles.
-            for floors in ((depth, _DOUBT), (k, 1.0)):
+            for floors in (Floors(depth, _DOUBT), safe):
                 turns = _search_run(scan, terms, scratch, run[t : t + 1], floors, bests, found)
                 if turns <= k:
                     break

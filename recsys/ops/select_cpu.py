@@ -158,6 +158,6 @@ def take_turns(best: Best, lane: int, heads: int, taken: Array, out: Array) -> i
     for i in range(len(out)):
         if i < count:
             taken[out[i]] = 0
-        else:  # under a safe floor, only scores that are not numbers leave a gap
+        else:  # under a safe floor, only scores that are not finite leave a gap
             out[i] = -1
     return len(out) + 1 if short else turns
