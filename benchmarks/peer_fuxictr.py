@@ -9,8 +9,8 @@ LOG is a folder with events.parquet and items.parquet. Models, loader and traini
 FuxiCTR's own, unchanged, and sized as our presets. Any other choice went the peer's way:
 
 - Its batch size is searched for, and then its use of the cores (batches built in line or by a
-  worker). The best trial is reported. Only the machine's memory, or 16,384 rows, ends the search
-  while the rate still rises.
+  worker). The best trial is reported. Only a batch that it cannot take, or 16,384 rows, ends the
+  search while the rate still rises.
 - Its tables hold only the items that occur in the log, since dense Adam pays for every row.
 - It has no user or time embedding, dropout, batch norm, regulariser or cross feature to compute.
 - Reading the log, starting workers, a first step and validation are not timed.
@@ -26,6 +26,7 @@ import argparse
 import ctypes
 import json
 import os
+import re
 import resource
 import tempfile
 import time
@@ -60,6 +61,8 @@ OWN_SETTINGS = {
     "ETA": {"hash_bits": 64},
     "SDIM": {"num_hashes": 16, "hash_bits": 3, "l2_norm": True},
 }
+# How a batch that is too large fails. SDIM counts collisions in float32, which is exact to 2^24.
+TOO_LARGE = re.compile(r"memory|offsets\[-1\]")
 CORES = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
@@ -168,7 +171,7 @@ class Peer:
                 step()  # with the next, it faults the memory in again
                 return self.rate(step, self.args.seconds)
             except (MemoryError, RuntimeError) as error:
-                if isinstance(error, RuntimeError) and "memory" not in str(error):
+                if isinstance(error, RuntimeError) and not TOO_LARGE.search(str(error)):
                     raise
                 return 0.0
 
